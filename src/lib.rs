@@ -1,0 +1,8 @@
+//! Muster runs coding agents unattended and lands only the work that passed.
+//!
+//! `docs/architecture.md` maps the modules, and says which may import which.
+
+pub mod config;
+pub mod plan;
+pub mod proto;
+pub mod types;

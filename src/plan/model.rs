@@ -1,0 +1,164 @@
+//! The checked graph that the engine runs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use serde_json::{Map, Value};
+
+use super::template::{JsonTemplate, Template};
+use crate::types::{Component, Money, Name, NodeId, Score, Timestamp};
+
+/// A node's position in [`Plan::nodes`]. It is never stored.
+pub type NodeIndex = usize;
+
+/// An acyclic graph in which every reference resolves.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan {
+    pub name: String,
+    /// Each node comes after its inputs, and a parallel node before its sub-nodes.
+    pub nodes: Vec<Node>,
+    pub index: HashMap<NodeId, NodeIndex>,
+    /// The variables that its text refers to. A run must be given all of them.
+    pub variables: BTreeSet<String>,
+    /// Paths of valid fields that are set, and that the plan does not carry. A run is refused while there are any.
+    pub unsupported: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    pub id: NodeId,
+    pub kind: NodeKind,
+    /// One edge for each node that this one waits for.
+    pub inputs: Vec<Edge>,
+    /// The nodes that wait for this one.
+    pub outputs: Vec<NodeIndex>,
+    /// The parallel node that this is a sub-node of.
+    pub parent: Option<NodeIndex>,
+    pub timeout: Option<Duration>,
+    pub retry: Option<RetryPolicy>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Edge {
+    pub from: NodeIndex,
+    /// The answer of the condition node `from` that leads here.
+    pub branch: Option<bool>,
+    /// A CEL expression that must hold for the edge to be taken.
+    pub condition: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum NodeKind {
+    Agent {
+        agent: Name,
+        goal: Template,
+        context: Map<String, Value>,
+    },
+    Tool {
+        tool: Name,
+        input: JsonTemplate,
+    },
+    Plugin {
+        plugin: Name,
+        method: String,
+        params: JsonTemplate,
+    },
+    Condition {
+        expression: String,
+    },
+    /// A `max_concurrency` of `None` sets no bound.
+    Parallel {
+        sub_nodes: Vec<NodeIndex>,
+        max_concurrency: Option<u32>,
+    },
+    Join {
+        wait_for: Vec<NodeIndex>,
+        strategy: MergeStrategy,
+    },
+    Job(Box<JobSpec>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum MergeStrategy {
+    Concat,
+    Reduce,
+    First,
+    Last,
+    /// A CEL expression over `sources`.
+    Custom(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RetryPolicy {
+    /// At least 1.
+    pub max_retries: u32,
+    pub backoff: Backoff,
+    pub initial_delay: Duration,
+    pub max_delay: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Backoff {
+    Constant,
+    Linear,
+    Exponential { multiplier: f64 },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct JobSpec {
+    /// A bank's name or id.
+    pub bank: String,
+    pub goal: Template,
+    pub repositories: Vec<Repository>,
+    pub credential_names: Vec<String>,
+    /// Ancestors whose outputs the job is given.
+    pub from_nodes: Vec<NodeIndex>,
+    pub world_nodes: Vec<String>,
+    pub context: BTreeMap<String, Value>,
+    /// `None`: the job waits for someone who may close it.
+    pub acceptance: Option<Acceptance>,
+    pub constraints: Constraints,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Repository {
+    /// Unique within the job.
+    pub name: Name,
+    /// Without the `connector/` prefix.
+    pub connector: Name,
+    /// A relative path with no `..`, which is appended to the connector's URL.
+    pub project: String,
+    /// `None`: the default branch.
+    pub base_branch: Option<String>,
+    pub deliverable: DeliverableKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeliverableKind {
+    PushBranch,
+    MergeRequest,
+    None,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Acceptance {
+    pub verifier: Component,
+    /// The method of a plugin verifier.
+    pub method: Option<String>,
+    pub passing_score: Score,
+    /// At least 1.
+    pub max_passes: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Constraints {
+    pub max_turns: Option<u32>,
+    /// Binds metered agents only.
+    pub max_budget: Option<Money>,
+    pub deadline: Option<Timestamp>,
+    /// Counted from the job's opening.
+    pub max_duration: Option<Duration>,
+}

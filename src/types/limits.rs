@@ -1,0 +1,19 @@
+//! The stated limits. Past one, a request is refused by name and nothing is stored.
+
+pub const MIB: usize = 1 << 20;
+
+/// A mission, after its YAML aliases are expanded.
+pub const DEFINITION_BYTES: usize = 8 * MIB;
+pub const NODES: usize = 20_000;
+pub const NESTING: usize = 32;
+/// A node's output, a report, a reply, or a message to an agent.
+pub const OUTPUT_BYTES: usize = 16 * MIB;
+/// All the parts of one checkpoint, and the expanded size of a bundle.
+pub const CHECKPOINT_BYTES: u64 = 512 * MIB as u64;
+/// One piece of an upload or download, and the largest part that travels inside a result.
+pub const CHUNK_BYTES: usize = MIB;
+/// One gRPC request: an output at its limit, with room for escaping and for inline parts.
+pub const REQUEST_BYTES: usize = 64 * MIB;
+pub const SECRET_BYTES: usize = 64 * 1024;
+/// The members of one bank, and the jobs of one member.
+pub const MEMBERS: u32 = 1_000;

@@ -1,0 +1,27 @@
+//! Small values that every layer shares.
+
+mod amounts;
+mod ids;
+pub mod limits;
+mod names;
+pub mod text;
+mod time;
+
+pub use amounts::{Money, Score};
+pub use ids::{BankId, CommitId, DefinitionId, JobId, MemberId, RunId, WorkId, WorkerId};
+pub use names::{Component, ComponentKind, Name, NodeId, Principal, Role, Tenant};
+pub use time::Timestamp;
+
+/// A value that does not have the form its type needs.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("`{found}` is not {expected}")]
+pub struct Malformed {
+    found: String,
+    expected: &'static str,
+}
+
+impl Malformed {
+    pub fn new(found: impl ToString, expected: &'static str) -> Self {
+        Self { found: text::line(&found.to_string(), 80), expected }
+    }
+}

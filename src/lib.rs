@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` maps the modules, and says which may import which.
 
+pub mod client;
 pub mod config;
 pub mod plan;
 pub mod proto;

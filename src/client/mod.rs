@@ -1,0 +1,110 @@
+//! An authenticated connection to a server.
+
+use std::time::Duration;
+
+use tonic::{
+    Request, Status,
+    metadata::{Ascii, MetadataValue},
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint},
+};
+
+use crate::{
+    proto::{
+        gibson::{
+            bank::v1::bank_service_client::BankServiceClient, daemon::v1::daemon_service_client::DaemonServiceClient,
+            job::v1::job_service_client::JobServiceClient, secrets::v1::secrets_service_client::SecretsServiceClient,
+        },
+        muster::{
+            run_service_client::RunServiceClient, tenant_service_client::TenantServiceClient,
+            worker_service_client::WorkerServiceClient,
+        },
+    },
+    types::{Malformed, limits::MIB},
+};
+
+/// What the generated clients run on.
+pub type Transport = InterceptedService<Channel, Bearer>;
+
+/// Clones share one connection.
+#[derive(Debug, Clone)]
+pub struct Client {
+    channel: Channel,
+    bearer: Bearer,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Address(#[from] Malformed),
+    #[error("the token has characters that no token has; give it as `muster token` printed it")]
+    Token,
+}
+
+macro_rules! services {
+    ($($method:ident: $client:ident),* $(,)?) => {$(
+        pub fn $method(&self) -> $client<Transport> {
+            // The server bounds each output, but a run holds any number of them.
+            $client::with_interceptor(self.channel.clone(), self.bearer.clone()).max_decoding_message_size(usize::MAX)
+        }
+    )*};
+}
+
+impl Client {
+    /// `address` is `HOST:PORT` or `http://HOST:PORT`. The first call dials, and so does the next after a failure.
+    pub fn connect(address: &str, token: &str) -> Result<Self, Error> {
+        Self::new(endpoint(address)?.connect_lazy(), token)
+    }
+
+    pub fn new(channel: Channel, token: &str) -> Result<Self, Error> {
+        let mut header: MetadataValue<Ascii> = format!("Bearer {}", token.trim()).parse().map_err(|_| Error::Token)?;
+        header.set_sensitive(true);
+        Ok(Self { channel, bearer: Bearer(header) })
+    }
+
+    /// The same connection, as someone else.
+    pub fn with_token(&self, token: &str) -> Result<Self, Error> {
+        Self::new(self.channel.clone(), token)
+    }
+
+    services! {
+        runs: RunServiceClient,
+        tenant: TenantServiceClient,
+        worker: WorkerServiceClient,
+        jobs: JobServiceClient,
+        banks: BankServiceClient,
+        secrets: SecretsServiceClient,
+        daemon: DaemonServiceClient,
+    }
+}
+
+/// The `HOST:PORT` of an address that [`Client::connect`] takes.
+pub fn authority(address: &str) -> &str {
+    address.strip_prefix("http://").unwrap_or(address).trim_end_matches('/')
+}
+
+fn endpoint(address: &str) -> Result<Endpoint, Malformed> {
+    let malformed =
+        || Malformed::new(address, "a server's address (HOST:PORT or http://HOST:PORT; TLS is not built in)");
+    let authority: http::uri::Authority = authority(address).parse().map_err(|_| malformed())?;
+    authority.port().ok_or_else(malformed)?;
+    Ok(Endpoint::from_shared(format!("http://{authority}"))
+        .map_err(|_| malformed())?
+        .tcp_nodelay(true)
+        .connect_timeout(Duration::from_secs(5))
+        .http2_keep_alive_interval(Duration::from_secs(15))
+        .keep_alive_timeout(Duration::from_secs(20))
+        .initial_stream_window_size(4 * MIB as u32)
+        .initial_connection_window_size(16 * MIB as u32))
+}
+
+/// Adds the token to each call.
+#[derive(Debug, Clone)]
+pub struct Bearer(MetadataValue<Ascii>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}

@@ -4,6 +4,8 @@
 
 pub mod client;
 pub mod config;
+pub mod connector;
+pub mod git;
 pub mod plan;
 pub mod proto;
 pub mod types;

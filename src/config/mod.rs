@@ -1,20 +1,18 @@
 //! `muster.toml`: what a worker can run, and what is applied to the tenant.
 
-use std::{collections::BTreeMap, path::Path, path::PathBuf, time::Duration};
+mod model;
+mod sections;
+mod table;
+mod values;
 
-use crate::types::{Money, Name};
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    os::unix::ffi::OsStringExt,
+    path::{self, Path, PathBuf},
+};
 
-/// A checked config. Its paths are absolute.
-#[derive(Debug, Clone, Default)]
-pub struct Config {
-    pub tools: BTreeMap<Name, Tool>,
-    pub agents: BTreeMap<Name, Agent>,
-    pub banks: BTreeMap<Name, Bank>,
-    pub connectors: BTreeMap<Name, Connector>,
-    /// For each secret, the environment variable that holds its value.
-    pub secrets: BTreeMap<String, String>,
-    pub worker: Worker,
-}
+pub use model::*;
 
 /// One thing wrong with a config file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -26,86 +24,33 @@ pub struct Problem {
     pub message: String,
 }
 
+/// A secret whose environment variable is unset or empty.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("secret `{secret}` is read from the environment variable {variable}, which is unset or empty")]
+pub struct MissingSecret {
+    pub secret: String,
+    pub variable: String,
+}
+
 impl Config {
-    pub fn load(_file: &Path) -> Result<Self, Vec<Problem>> {
-        Err(Vec::new())
+    /// Reads a config file, and reports every problem in line order.
+    pub fn load(file: &Path) -> Result<Self, Vec<Problem>> {
+        let problem = |line, message| Problem { file: file.to_owned(), line, message };
+        let unreadable = |error| vec![problem(1, format!("cannot read the file: {error}"))];
+        let source = fs::read_to_string(file).map_err(unreadable)?;
+        // The file itself may be a link, or a pipe: only its folder is resolved.
+        let folder = path::absolute(file).and_then(|file| file.parent().unwrap_or(&file).canonicalize());
+        let folder = folder.map_err(unreadable)?;
+        table::read(&source, |root| sections::config(root, &folder))
+            .map_err(|errors| errors.into_iter().map(|(line, message)| problem(line, message)).collect())
     }
-}
 
-/// A command that runs in the sandbox.
-#[derive(Debug, Clone)]
-pub struct Program {
-    /// Never empty. Elements that start with `./` or `../` in a `command` are already resolved against the file's
-    /// folder, and are also in `read`.
-    pub argv: Vec<String>,
-    pub read: Vec<PathBuf>,
-    pub env: BTreeMap<String, EnvValue>,
-    /// Applies when the node sets no time limit.
-    pub timeout: Duration,
-    pub memory_bytes: u64,
-    pub max_processes: u64,
-}
-
-#[derive(Debug, Clone)]
-pub enum EnvValue {
-    Text(String),
-    Secret(String),
-}
-
-#[derive(Debug, Clone)]
-pub struct Tool {
-    pub kind: ToolKind,
-    pub program: Program,
-    pub repository: Option<ToolRepository>,
-    pub protect: Vec<String>,
-    pub unprotect: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ToolKind {
-    /// Its stdout is the output.
-    Command,
-    /// Its exit status is the verdict.
-    Check,
-}
-
-#[derive(Debug, Clone)]
-pub struct ToolRepository {
-    pub connector: Name,
-    pub project: String,
-    pub base_branch: Option<String>,
-}
-
-/// An agent with the `command` driver.
-#[derive(Debug, Clone)]
-pub struct Agent {
-    pub program: Program,
-    /// How long it may go without printing anything.
-    pub idle_timeout: Duration,
-}
-
-#[derive(Debug, Clone)]
-pub struct Bank {
-    pub agent: Name,
-    pub members: u32,
-    pub jobs_per_member: u32,
-    pub max_budget: Option<Money>,
-    pub stale_limit: Option<Duration>,
-}
-
-/// A connector of kind `git`.
-#[derive(Debug, Clone)]
-pub struct Connector {
-    /// A URL, or an absolute path.
-    pub url: String,
-    pub secret: Option<String>,
-}
-
-/// The `[worker]` table.
-#[derive(Debug, Clone, Default)]
-pub struct Worker {
-    /// How many tool calls, checks and deliveries run at once. `None`: chosen from the machine's size.
-    pub slots: Option<u32>,
-    /// Local folders and private URLs that connectors may point at, besides this file's own connectors.
-    pub allow: Vec<String>,
+    /// The value of each of `[secrets]`, from this process's environment.
+    pub fn secret_values(&self) -> Result<BTreeMap<String, Vec<u8>>, MissingSecret> {
+        let read = |(secret, variable): (&String, &String)| match env::var_os(variable) {
+            Some(value) if !value.is_empty() => Ok((secret.clone(), value.into_vec())),
+            _ => Err(MissingSecret { secret: secret.clone(), variable: variable.clone() }),
+        };
+        self.secrets.iter().map(read).collect()
+    }
 }

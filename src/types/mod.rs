@@ -4,6 +4,7 @@ mod amounts;
 mod ids;
 pub mod limits;
 mod names;
+pub mod repository;
 pub mod text;
 mod time;
 

@@ -1,0 +1,95 @@
+//! What a config holds once it is checked.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use crate::types::{Money, Name};
+
+/// A checked config. Its paths are absolute.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    pub tools: BTreeMap<Name, Tool>,
+    pub agents: BTreeMap<Name, Agent>,
+    pub banks: BTreeMap<Name, Bank>,
+    pub connectors: BTreeMap<Name, Connector>,
+    /// For each secret, the environment variable that holds its value.
+    pub secrets: BTreeMap<String, String>,
+    pub worker: Worker,
+}
+
+/// A command that runs in the sandbox.
+#[derive(Debug, Clone)]
+pub struct Program {
+    /// Never empty. Elements that start with `./` or `../` in a `command` are already resolved against the file's
+    /// folder, and are also in `read`.
+    pub argv: Vec<String>,
+    pub read: Vec<PathBuf>,
+    pub env: BTreeMap<String, EnvValue>,
+    /// Applies when the node sets no time limit.
+    pub timeout: Duration,
+    pub memory_bytes: u64,
+    pub max_processes: u64,
+}
+
+#[derive(Debug, Clone)]
+pub enum EnvValue {
+    Text(String),
+    Secret(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Tool {
+    pub kind: ToolKind,
+    pub program: Program,
+    pub repository: Option<ToolRepository>,
+    pub protect: Vec<String>,
+    pub unprotect: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolKind {
+    /// Its stdout is the output.
+    Command,
+    /// Its exit status is the verdict.
+    Check,
+}
+
+#[derive(Debug, Clone)]
+pub struct ToolRepository {
+    pub connector: Name,
+    pub project: String,
+    pub base_branch: Option<String>,
+}
+
+/// An agent with the `command` driver.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    pub program: Program,
+    /// How long it may go without printing anything.
+    pub idle_timeout: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Bank {
+    pub agent: Name,
+    pub members: u32,
+    pub jobs_per_member: u32,
+    pub max_budget: Option<Money>,
+    pub stale_limit: Option<Duration>,
+}
+
+/// A connector of kind `git`.
+#[derive(Debug, Clone)]
+pub struct Connector {
+    /// A URL, or an absolute path.
+    pub url: String,
+    pub secret: Option<String>,
+}
+
+/// The `[worker]` table.
+#[derive(Debug, Clone, Default)]
+pub struct Worker {
+    /// How many tool calls, checks and deliveries run at once. `None`: chosen from the machine's size.
+    pub slots: Option<u32>,
+    /// Local folders and private URLs that connectors may point at, besides this file's own connectors.
+    pub allow: Vec<String>,
+}

@@ -1,0 +1,168 @@
+//! The tables of `muster.toml`, with their keys and defaults.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use super::{
+    Agent, Bank, Config, Connector, EnvValue, Program, Tool, ToolKind, ToolRepository, Worker, table::Table, values,
+};
+use crate::types::{Money, Name, limits, repository, text};
+
+const TOOL_TIMEOUT: Duration = Duration::from_mins(30);
+const TURN_TIMEOUT: Duration = Duration::from_hours(1);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(30);
+const MEMORY_BYTES: u64 = 8 << 30;
+const MAX_PROCESSES: u32 = 1024;
+
+const NO_MODELS: &str = "only `command` agents run, and they use no model or login";
+
+pub fn config(root: &mut Table<'_>, folder: &Path) -> Config {
+    root.refuse("models", NO_MODELS);
+    Config {
+        tools: named(root, "tools", |table| tool(table, folder)),
+        agents: named(root, "agents", |table| agent(table, folder)),
+        banks: named(root, "banks", bank),
+        connectors: named(root, "connectors", |table| connector(table, folder)),
+        secrets: root.each("secrets", secret),
+        worker: root.table("worker", |table| worker(table, folder)).unwrap_or_default(),
+    }
+}
+
+fn named<'a, T>(root: &mut Table<'a>, key: &'a str, reader: impl Fn(&mut Table<'a>) -> Option<T>) -> BTreeMap<Name, T> {
+    root.each(key, |section, name| {
+        let value = section.table(name, &reader);
+        Some((name.parse().map_err(|error| section.error(name, error)).ok()?, value??))
+    })
+}
+
+fn tool(table: &mut Table<'_>, folder: &Path) -> Option<Tool> {
+    let kind = if table.has("check") { ToolKind::Check } else { ToolKind::Command };
+    let (command, check) = (argv(table, "command"), argv(table, "check"));
+    if table.has("command") == table.has("check") {
+        table
+            .error("command", "give one of `command` (its stdout is the output) and `check` (its exit status decides)");
+    }
+    let program = program(table, command.or(check), kind, TOOL_TIMEOUT, folder);
+    let repository = table.table("repository", tool_repository).flatten();
+    let mut globs = |key| table.get(key, values::list(values::glob)).unwrap_or_default();
+    let (protect, unprotect) = (globs("protect"), globs("unprotect"));
+    Some(Tool { kind, program: program?, repository, protect, unprotect })
+}
+
+fn tool_repository(table: &mut Table<'_>) -> Option<ToolRepository> {
+    table.require("connector", "\"origin\"");
+    table.require("project", "\"acme/api\"");
+    let connector = table.get("connector", |name: String| name.strip_prefix("connector/").unwrap_or(&name).parse());
+    let project = table.get("project", |project: String| repository::check_project(&project).map(|()| project));
+    let base_branch = table.get("base_branch", |branch: String| repository::check_branch(&branch).map(|()| branch));
+    Some(ToolRepository { connector: connector?, project: project?, base_branch })
+}
+
+fn agent(table: &mut Table<'_>, folder: &Path) -> Option<Agent> {
+    if only(table, "driver", "command", &["claude-code", "acp", "external"]) {
+        table.require("command", "[\"./agent.sh\"]");
+    }
+    table.refuse("model", NO_MODELS);
+    table.refuse("login", NO_MODELS);
+    let command = argv(table, "command");
+    let program = program(table, command, ToolKind::Command, TURN_TIMEOUT, folder);
+    let idle_timeout = table.get("idle_timeout", values::duration).unwrap_or(IDLE_TIMEOUT);
+    Some(Agent { program: program?, idle_timeout })
+}
+
+/// Whether `key` has the one value that this version supports.
+fn only<'a>(table: &mut Table<'a>, key: &'a str, supported: &str, planned: &[&str]) -> bool {
+    table.require(key, &format!("\"{supported}\""));
+    let check = |value: String| match value.as_str() {
+        value if value == supported => Ok(()),
+        value if planned.contains(&value) => Err(format!("`{value}` is not supported yet; use \"{supported}\"")),
+        value => Err(format!("`{}` is not a {key}; use \"{supported}\"", text::line(value, 80))),
+    };
+    table.get(key, check).is_some()
+}
+
+fn argv<'a>(table: &mut Table<'a>, key: &'a str) -> Option<Vec<String>> {
+    table.get(key, |value: toml::Value| {
+        if value.is_str() {
+            return Err("must be a list of arguments; for a shell, write [\"sh\", \"-c\", \"...\"]".to_owned());
+        }
+        let argv = values::list(values::argument)(value)?;
+        let named = argv.first().is_some_and(|program| !program.is_empty());
+        named.then_some(argv).ok_or_else(|| "must start with a program".to_owned())
+    })
+}
+
+fn program(
+    table: &mut Table<'_>,
+    argv: Option<Vec<String>>,
+    kind: ToolKind,
+    timeout: Duration,
+    folder: &Path,
+) -> Option<Program> {
+    table.refuse("domains", "the sandbox has no network");
+    let mut program = Program {
+        read: table.get("read", values::list(|path| values::path(path, folder))).unwrap_or_default(),
+        env: table.each("env", env_entry),
+        timeout: table.get("timeout", values::duration).unwrap_or(timeout),
+        memory_bytes: table.get("memory", values::memory).unwrap_or(MEMORY_BYTES),
+        max_processes: table.get("max_processes", values::within(1..=1 << 22)).unwrap_or(MAX_PROCESSES).into(),
+        argv: argv?,
+    };
+    // A check's later arguments name files of the checkout, as in `go test ./...`.
+    let (key, resolved) = if kind == ToolKind::Check { ("check", 1) } else { ("command", usize::MAX) };
+    for (position, argument) in program.argv.iter_mut().take(resolved).enumerate() {
+        if argument.starts_with("./") || argument.starts_with("../") || (position == 0 && argument.starts_with("~/")) {
+            let path = values::path(argument, folder).and_then(|path| values::path_text(&path));
+            *argument = path.map_err(|error| table.error(key, error)).ok()?;
+            program.read.push(argument.as_str().into());
+        }
+    }
+    Some(program)
+}
+
+fn env_entry<'a>(env: &mut Table<'a>, name: &'a str) -> Option<(String, EnvValue)> {
+    let value = if env.is_table(name) {
+        let secret = env.table(name, |entry| {
+            entry.require("secret", "\"NAME\"");
+            entry.get("secret", values::secret_name)
+        });
+        secret.flatten().map(EnvValue::Secret)
+    } else {
+        env.get(name, values::env_text).map(EnvValue::Text)
+    };
+    Some((values::variable_name(name.to_owned()).map_err(|error| env.error(name, error)).ok()?, value?))
+}
+
+fn bank(table: &mut Table<'_>) -> Option<Bank> {
+    table.require("agent", "\"fixer\"");
+    table.refuse("model", NO_MODELS);
+    table.refuse("login", NO_MODELS);
+    Some(Bank {
+        members: table.get("members", values::within(0..=limits::MEMBERS)).unwrap_or(1),
+        jobs_per_member: table.get("jobs_per_member", values::within(1..=limits::MEMBERS)).unwrap_or(1),
+        max_budget: table.get("max_budget_usd", Money::from_usd),
+        stale_limit: table.get("stale_limit", values::duration),
+        agent: table.get("agent", |name: String| name.parse())?,
+    })
+}
+
+fn connector(table: &mut Table<'_>, folder: &Path) -> Option<Connector> {
+    only(table, "kind", "git", &["github", "gitlab", "gitea", "jira", "slack"]);
+    table.require("url", "\"https://example.com\"");
+    let secret = table.get("secret", values::secret_name);
+    Some(Connector { url: table.get("url", |url: String| values::location(&url, folder))?, secret })
+}
+
+fn secret<'a>(secrets: &mut Table<'a>, name: &'a str) -> Option<(String, String)> {
+    let variable = secrets.table(name, |entry| {
+        entry.require("env", "\"MY_TOKEN\"");
+        entry.get("env", values::variable_name)
+    });
+    Some((values::secret_name(name.to_owned()).map_err(|error| secrets.error(name, error)).ok()?, variable??))
+}
+
+fn worker(table: &mut Table<'_>, folder: &Path) -> Worker {
+    Worker {
+        slots: table.get("slots", values::within(1..=10_000)),
+        allow: table.get("allow", values::list(|place| values::location(place, folder))).unwrap_or_default(),
+    }
+}

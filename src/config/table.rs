@@ -1,0 +1,139 @@
+//! Reads TOML tables key by key, so that one pass finds every problem and its line.
+
+use std::{cell::RefCell, fmt::Display};
+
+use serde::de::DeserializeOwned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use crate::types::text;
+
+/// Byte offsets, each with what is wrong there.
+type Errors = RefCell<Vec<(usize, String)>>;
+
+/// Gives the root table to `reader`. An error is a line and a message.
+pub fn read<T>(source: &str, reader: impl FnOnce(&mut Table<'_>) -> T) -> Result<T, Vec<(u64, String)>> {
+    let errors = Errors::default();
+    match DeTable::parse(source) {
+        Ok(root) => {
+            let value = Table::read(root.get_ref(), String::new(), 0, &errors, reader);
+            if errors.borrow().is_empty() {
+                return Ok(value);
+            }
+        }
+        Err(error) => {
+            let offset = error.span().unwrap_or_default().start;
+            errors.borrow_mut().push((offset, format!("this is not valid TOML: {}", error.message())));
+        }
+    }
+    let mut errors = errors.into_inner();
+    errors.sort_by_key(|(offset, _)| *offset);
+    let line_ends: Vec<usize> = source.match_indices('\n').map(|(offset, _)| offset).collect();
+    let line = |offset| line_ends.partition_point(|end| *end < offset) as u64 + 1;
+    Err(errors.into_iter().map(|(offset, message)| (line(offset), message)).collect())
+}
+
+pub struct Table<'a> {
+    entries: &'a DeTable<'a>,
+    path: String,
+    offset: usize,
+    /// The keys that were asked for. Any other is unknown.
+    known: Vec<&'a str>,
+    errors: &'a Errors,
+}
+
+impl<'a> Table<'a> {
+    fn read<T>(
+        entries: &'a DeTable<'a>,
+        path: String,
+        offset: usize,
+        errors: &'a Errors,
+        reader: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let mut table = Self { entries, path, offset, known: Vec::new(), errors };
+        let value = reader(&mut table);
+        table.known.sort_unstable();
+        table.known.dedup();
+        for key in table.keys().filter(|key| table.known.binary_search(key).is_err()) {
+            match text::nearest(key, table.known.iter().copied()) {
+                Some(meant) => table.error(key, format!("unknown key; did you mean `{meant}`?")),
+                None => table.error(key, format!("unknown key; the keys here are {}", table.known.join(", "))),
+            }
+        }
+        value
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.entries.keys().map(|key| key.get_ref().as_ref())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    pub fn is_table(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
+    /// Reports a problem at `key`, or at the table's header if it has no such key.
+    pub fn error(&self, key: &str, message: impl Display) {
+        self.errors.borrow_mut().push((self.offset_of(key), format!("{}: {message}", self.path_of(key))));
+    }
+
+    pub fn require(&self, key: &str, example: &str) {
+        if !self.has(key) {
+            self.error(key, format!("is required, as in `{key} = {example}`"));
+        }
+    }
+
+    /// Refuses a key that is part of the format, and that this version cannot honour.
+    pub fn refuse(&mut self, key: &'a str, reason: &str) {
+        if self.has(key) {
+            self.known.push(key);
+            self.error(key, format!("is not supported yet; {reason}"));
+        }
+    }
+
+    /// The value of `key` after `check`. `None` if it is absent, or if its problem has been reported.
+    pub fn get<T: DeserializeOwned, U, E: Display>(
+        &mut self,
+        key: &'a str,
+        check: impl FnOnce(T) -> Result<U, E>,
+    ) -> Option<U> {
+        self.known.push(key);
+        let written = T::deserialize(ValueDeserializer::from(self.entries.get(key)?.clone()));
+        let written = written.map_err(|error| self.error(key, text::line(error.message(), 200))).ok()?;
+        check(written).map_err(|error| self.error(key, error)).ok()
+    }
+
+    pub fn table<T>(&mut self, key: &'a str, reader: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.known.push(key);
+        match self.entries.get(key)?.get_ref() {
+            DeValue::Table(entries) => {
+                Some(Self::read(entries, self.path_of(key), self.offset_of(key), self.errors, reader))
+            }
+            // The value is not shown: it may be a secret.
+            other => {
+                self.error(key, format!("must be a table, not this {}", other.type_str()));
+                None
+            }
+        }
+    }
+
+    /// Reads a table whose keys are the user's own.
+    pub fn each<T, C: FromIterator<T> + Default>(
+        &mut self,
+        key: &'a str,
+        mut reader: impl FnMut(&mut Self, &'a str) -> Option<T>,
+    ) -> C {
+        self.table(key, |table| table.keys().filter_map(|key| reader(table, key)).collect()).unwrap_or_default()
+    }
+
+    fn offset_of(&self, key: &str) -> usize {
+        self.entries.get_key_value(key).map_or(self.offset, |(key, _)| key.span().start)
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        let key = text::line(key, 128);
+        if self.path.is_empty() { key } else { format!("{}.{key}", self.path) }
+    }
+}

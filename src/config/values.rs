@@ -1,0 +1,142 @@
+//! The single values of a config: durations, sizes, paths, URLs and patterns.
+
+use std::{
+    ops::RangeInclusive,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use toml::Value;
+use url::Url;
+
+use crate::types::{Malformed, limits::MIB};
+
+pub fn duration(value: Value) -> Result<Duration, String> {
+    let parsed = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    let year = Duration::from_hours(366 * 24);
+    let valid = parsed.filter(|duration| !duration.is_zero() && *duration <= year);
+    valid.ok_or_else(|| "must be a duration above zero and up to a year, such as \"90s\", \"30m\" or \"2h\"".into())
+}
+
+pub fn memory(value: Value) -> Result<u64, String> {
+    let bytes = match value {
+        Value::Integer(bytes) => bytes.try_into().ok(),
+        Value::String(text) => size(&text),
+        _ => None,
+    };
+    let valid = bytes.filter(|bytes| *bytes >= MIB as u64);
+    valid.ok_or_else(|| "must be a size of at least 1 MiB, such as \"512MiB\" or \"8GiB\"".into())
+}
+
+fn size(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let unit: u64 = match unit.to_lowercase().as_str() {
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        "t" | "ti" | "tib" => 1 << 40,
+        "mb" => 10u64.pow(6),
+        "gb" => 10u64.pow(9),
+        "tb" => 10u64.pow(12),
+        _ => return None,
+    };
+    Some((number.trim().parse::<f64>().ok()? * unit as f64) as u64)
+}
+
+pub fn within(range: RangeInclusive<u32>) -> impl FnOnce(Value) -> Result<u32, String> {
+    move |value| {
+        let number = value.as_integer().and_then(|number| number.try_into().ok());
+        let valid = number.filter(|number| range.contains(number));
+        valid.ok_or_else(|| format!("must be a whole number from {} to {}", range.start(), range.end()))
+    }
+}
+
+/// A list of strings, each of which goes through `check`.
+pub fn list<T>(check: impl Fn(&str) -> Result<T, String>) -> impl FnOnce(Value) -> Result<Vec<T>, String> {
+    move |value| {
+        let expected = || "must be a list of strings, such as [\"one\", \"two\"]".to_owned();
+        let items = value.as_array().ok_or_else(expected)?;
+        items.iter().map(|item| check(item.as_str().ok_or_else(expected)?)).collect()
+    }
+}
+
+/// Text that can be passed to a program.
+pub fn argument(text: &str) -> Result<String, String> {
+    if text.contains('\0') { Err("must not hold a NUL character".into()) } else { Ok(text.to_owned()) }
+}
+
+pub fn env_text(value: Value) -> Result<String, String> {
+    match value {
+        Value::String(text) => argument(&text),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Boolean(flag) => Ok(flag.to_string()),
+        _ => Err("must be a string, or { secret = \"NAME\" }".into()),
+    }
+}
+
+/// The text is not shown: a secret's value may have been pasted in place of the name.
+pub fn variable_name(text: String) -> Result<String, &'static str> {
+    let valid =
+        text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    valid.then_some(text).ok_or("must be the name of an environment variable (letters, digits and `_`)")
+}
+
+pub fn secret_name(text: String) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("must name a secret") } else { Ok(text) }
+}
+
+/// A pattern over paths as git lists them. One that could never match would protect nothing, so it is refused.
+pub fn glob(pattern: &str) -> Result<String, String> {
+    globset::Glob::new(pattern).map_err(|error| error.to_string())?;
+    if pattern.starts_with('!') {
+        return Err(format!("`{pattern}` cannot be negated; list exceptions in `unprotect`"));
+    }
+    if pattern.split('/').any(|part| matches!(part, "" | "." | "..")) {
+        return Err(format!("`{pattern}` matches no file; write it from the repository's root, as in \"tests/**\""));
+    }
+    Ok(pattern.to_owned())
+}
+
+/// An absolute path without `.` or `..`. `~` is the home folder, and a relative path starts at `folder`.
+pub fn path(text: &str, folder: &Path) -> Result<PathBuf, String> {
+    if argument(text)?.is_empty() {
+        return Err("a path must not be empty".into());
+    }
+    let joined = match Path::new(text).strip_prefix("~") {
+        Ok(rest) => dirs::home_dir().ok_or("cannot expand `~`, since there is no home folder")?.join(rest),
+        Err(_) => folder.join(text),
+    };
+    let mut path = PathBuf::new();
+    for component in joined.components() {
+        match component {
+            Component::ParentDir => drop(path.pop()),
+            other => path.push(other),
+        }
+    }
+    Ok(path)
+}
+
+pub fn path_text(path: &Path) -> Result<String, String> {
+    path.to_str().map(str::to_owned).ok_or_else(|| Malformed::new(path.display(), "a path in UTF-8").to_string())
+}
+
+/// Where repositories are: a URL, or a folder that is made absolute. No error shows the text, which may hold a password.
+pub fn location(text: &str, folder: &Path) -> Result<String, String> {
+    if !text.contains("://") {
+        // To git, a colon before the first slash means `host:path`.
+        if text.split('/').next().is_some_and(|first| first.contains(':')) {
+            return Err("must be a URL with its scheme, such as \"https://example.com\", or a folder".into());
+        }
+        return path_text(&path(text, folder)?);
+    }
+    let url = Url::parse(text).map_err(|error| format!("is not a valid URL: {error}"))?;
+    if url.password().is_some() {
+        return Err("must not hold a password; store it as a secret, and name that in `secret`".into());
+    }
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err("must not have a `?` or `#` part, since a project's path is appended to it".into());
+    }
+    match url.scheme() {
+        "file" => path_text(&url.to_file_path().map_err(|()| "must name a folder on this machine")?),
+        _ => Ok(text.trim().trim_end_matches('/').to_owned()),
+    }
+}

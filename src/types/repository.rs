@@ -1,0 +1,25 @@
+//! Checks on the names that end up in a repository's URL and in git's arguments.
+
+use super::Malformed;
+
+/// A project is appended to its connector's URL or folder, and must stay below it.
+pub fn check_project(project: &str) -> Result<(), Malformed> {
+    let safe_part = |part: &str| !matches!(part, "" | "." | "..") && !part.starts_with('-');
+    let reserved = |c: char| c.is_control() || "\\?#%:".contains(c);
+    let valid = project.len() <= 1024 && project.split('/').all(safe_part) && !project.contains(reserved);
+    valid.then_some(()).ok_or_else(|| Malformed::new(project, "a project (a path below the connector's url)"))
+}
+
+/// The rules of `git check-ref-format --branch`.
+pub fn check_branch(branch: &str) -> Result<(), Malformed> {
+    let safe_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    let valid = branch.len() <= 1024
+        && branch.split('/').all(safe_part)
+        && !branch.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        && !branch.contains("..")
+        && !branch.contains("@{")
+        && !branch.starts_with('-')
+        && !branch.ends_with('.')
+        && !matches!(branch, "@" | "HEAD");
+    valid.then_some(()).ok_or_else(|| Malformed::new(branch, "a branch name that git accepts"))
+}

@@ -1,5 +1,11 @@
 //! Turns a mission into one checked [`Plan`], or into a list of located errors.
+//!
+//! `file` reads text into a `MissionDefinition`, and `compile` holds every rule about what a definition means. So a
+//! mission from a file and one from gRPC pass the same checks.
 
+mod compile;
+mod file;
+mod flaw;
 mod model;
 mod template;
 
@@ -25,12 +31,22 @@ pub struct Problem {
     pub hint: Option<String>,
 }
 
+impl Problem {
+    fn new(line: u64, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { line, message: message.into(), hint: Some(hint.into()) }
+    }
+}
+
 /// Reads a mission in YAML or JSON, and reports every problem in line order.
-pub fn load(_source: &str) -> Result<Mission, Vec<Problem>> {
-    Err(Vec::new())
+pub fn load(source: &str) -> Result<Mission, Vec<Problem>> {
+    let (definition, file) = file::read(source)?;
+    match compile::plan(&definition) {
+        Ok(plan) if file.is_sound() => Ok(Mission { definition, plan }),
+        compiled => Err(file.problems(compiled.err().unwrap_or_default())),
+    }
 }
 
 /// Checks a definition, wherever it came from.
-pub fn compile(_definition: &MissionDefinition) -> Result<Plan, Vec<Violation>> {
-    Err(Vec::new())
+pub fn compile(definition: &MissionDefinition) -> Result<Plan, Vec<Violation>> {
+    compile::plan(definition).map_err(|flaws| flaws.into_iter().map(Violation::from).collect())
 }

@@ -1,10 +1,11 @@
 //! Text with `{{vars.K}}` and `{{nodes.ID.x}}` in it. It is filled once, and never in what was filled in.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io, sync::LazyLock};
 
 use serde_json::Value;
 
-use super::NodeIndex;
+use super::{NodeIndex, flaw::quoted};
+use crate::types::limits;
 
 /// What a template may refer to.
 #[derive(Debug)]
@@ -20,30 +21,213 @@ pub struct Scope<'a> {
 pub struct FillError(String);
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Template(pub String);
+pub(super) enum Piece {
+    Text(String),
+    Variable(String),
+    Node(Reference),
+}
 
-impl Template {
-    /// The nodes whose outputs it needs.
-    pub fn nodes(&self) -> Vec<NodeIndex> {
-        Vec::new()
-    }
+/// `{{nodes.ID.path}}`.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Reference {
+    pub node: NodeIndex,
+    pub id: String,
+    pub path: Vec<String>,
+}
 
-    pub fn fill(&self, _scope: &Scope<'_>) -> Result<String, FillError> {
-        Ok(self.0.clone())
+impl Reference {
+    fn resolve<'a>(&self, scope: &Scope<'a>) -> Result<&'a Value, FillError> {
+        static COMPLETED: LazyLock<Value> = LazyLock::new(|| "completed".into());
+        let missing = |what: String| {
+            let path: String = self.path.iter().flat_map(|step| [".", step]).collect();
+            FillError(format!("cannot fill {{{{nodes.{}{path}}}}}: {what}", self.id))
+        };
+        let output = scope.outputs.get(&self.node).ok_or_else(|| missing("that node did not complete".into()))?;
+        let (start, skipped) = match self.path.first().map(String::as_str) {
+            Some("status") => (&*COMPLETED, 1),
+            Some("output") => (output, 1),
+            _ => (output, 0),
+        };
+        self.path[skipped..].iter().try_fold(start, |value, step| {
+            let found = match value {
+                Value::Array(items) => step.parse().ok().and_then(|position: usize| items.get(position)),
+                other => other.get(step),
+            };
+            found.ok_or_else(|| missing(format!("the output has no {} there", quoted(step))))
+        })
     }
 }
 
-/// A JSON object whose strings are templates.
-#[derive(Debug, Clone, PartialEq)]
-pub struct JsonTemplate(pub Value);
+/// Counts what one fill produces, and stops it at the limit.
+#[derive(Default)]
+struct Meter(usize);
 
-impl JsonTemplate {
-    /// The nodes whose outputs it needs.
-    pub fn nodes(&self) -> Vec<NodeIndex> {
-        Vec::new()
+impl Meter {
+    fn add(&mut self, bytes: usize) -> Result<(), FillError> {
+        self.0 += bytes;
+        if self.0 > limits::OUTPUT_BYTES {
+            let limit = limits::OUTPUT_BYTES / limits::MIB;
+            return Err(FillError(format!("once filled in, the text is over the limit of {limit} MiB for a message")));
+        }
+        Ok(())
     }
 
-    pub fn fill(&self, _scope: &Scope<'_>) -> Result<Value, FillError> {
-        Ok(self.0.clone())
+    fn add_json(&mut self, value: &Value) -> Result<(), FillError> {
+        serde_json::to_writer(self, value).map_err(|error| FillError(error.to_string()))
+    }
+}
+
+impl io::Write for Meter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.add(bytes.len()).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Template(Vec<Piece>);
+
+impl Template {
+    /// Text that is taken as it is.
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self(vec![Piece::Text(text.into())])
+    }
+
+    /// `placeholder` is given what stands between each pair of braces, and answers `None` for what stays text.
+    pub(super) fn parse(source: &str, mut placeholder: impl FnMut(&str) -> Option<Piece>) -> Self {
+        let mut pieces = Vec::new();
+        let (mut text_start, mut searched) = (0, 0);
+        for (close, _) in source.match_indices("}}") {
+            if let Some(open) = source[searched..close].rfind("{{").map(|open| searched + open)
+                && let Some(piece) = placeholder(source[open + 2..close].trim())
+            {
+                pieces.extend([Piece::Text(source[text_start..open].to_owned()), piece]);
+                text_start = close + 2;
+            }
+            searched = close + 2;
+        }
+        pieces.push(Piece::Text(source[text_start..].to_owned()));
+        pieces.retain(|piece| !matches!(piece, Piece::Text(text) if text.is_empty()));
+        Self(pieces)
+    }
+
+    /// The nodes whose outputs it needs.
+    pub fn nodes(&self) -> Vec<NodeIndex> {
+        distinct(self.references().collect())
+    }
+
+    pub fn fill(&self, scope: &Scope<'_>) -> Result<String, FillError> {
+        self.fill_metered(scope, &mut Meter::default())
+    }
+
+    fn references(&self) -> impl Iterator<Item = NodeIndex> {
+        self.0.iter().filter_map(|piece| if let Piece::Node(reference) = piece { Some(reference.node) } else { None })
+    }
+
+    fn fill_metered(&self, scope: &Scope<'_>, meter: &mut Meter) -> Result<String, FillError> {
+        let mut filled = String::new();
+        for piece in &self.0 {
+            let json;
+            let text = match piece {
+                Piece::Text(text) => text,
+                Piece::Variable(name) => scope.variables.get(name).ok_or_else(|| {
+                    FillError(format!("cannot fill {{{{vars.{name}}}}}: the run was given no such variable"))
+                })?,
+                Piece::Node(reference) => match reference.resolve(scope)? {
+                    Value::String(text) => text,
+                    other => {
+                        json = other.to_string();
+                        &json
+                    }
+                },
+            };
+            meter.add(text.len())?;
+            filled.push_str(text);
+        }
+        Ok(filled)
+    }
+}
+
+fn distinct(mut nodes: Vec<NodeIndex>) -> Vec<NodeIndex> {
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes
+}
+
+/// A JSON object whose strings are templates. Its structure is fixed before anything is filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct JsonTemplate {
+    shape: Shape,
+    nodes: Vec<NodeIndex>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Shape {
+    Fixed(Value),
+    Text(Template),
+    Array(Vec<Shape>),
+    Object(Vec<(String, Shape)>),
+}
+
+impl JsonTemplate {
+    pub(super) fn parse(value: Value, mut template: impl FnMut(&str, &str) -> Template) -> Self {
+        let mut nodes = Vec::new();
+        let shape = Shape::parse(value, None, &mut |key, text| {
+            let template = template(key, text);
+            nodes.extend(template.references());
+            template
+        });
+        Self { shape, nodes: distinct(nodes) }
+    }
+
+    /// The nodes whose outputs it needs.
+    pub fn nodes(&self) -> Vec<NodeIndex> {
+        self.nodes.clone()
+    }
+
+    pub fn fill(&self, scope: &Scope<'_>) -> Result<Value, FillError> {
+        self.shape.fill(scope, &mut Meter::default())
+    }
+}
+
+impl Shape {
+    /// `template` is given each string, after the outermost key that it is under.
+    fn parse(value: Value, outer: Option<&str>, template: &mut dyn FnMut(&str, &str) -> Template) -> Self {
+        match value {
+            Value::String(text) => Self::Text(template(outer.unwrap_or_default(), &text)),
+            Value::Array(items) => {
+                Self::Array(items.into_iter().map(|item| Self::parse(item, outer, template)).collect())
+            }
+            Value::Object(entries) => {
+                let entry = |(key, value): (String, Value)| {
+                    let shape = Self::parse(value, outer.or(Some(&key)), template);
+                    (key, shape)
+                };
+                Self::Object(entries.into_iter().map(entry).collect())
+            }
+            other => Self::Fixed(other),
+        }
+    }
+
+    fn fill(&self, scope: &Scope<'_>, meter: &mut Meter) -> Result<Value, FillError> {
+        let copy = |value: &Value, meter: &mut Meter| meter.add_json(value).map(|()| value.clone());
+        match self {
+            Self::Fixed(value) => copy(value, meter),
+            Self::Text(template) => match template.0.as_slice() {
+                [Piece::Node(reference)] => copy(reference.resolve(scope)?, meter),
+                _ => template.fill_metered(scope, meter).map(Value::String),
+            },
+            Self::Array(items) => items.iter().map(|item| item.fill(scope, meter)).collect(),
+            Self::Object(entries) => entries
+                .iter()
+                .map(|(key, shape)| {
+                    meter.add(key.len())?;
+                    Ok((key.clone(), shape.fill(scope, meter)?))
+                })
+                .collect(),
+        }
     }
 }

@@ -1,0 +1,187 @@
+//! Checks a `MissionDefinition` and builds its [`Plan`]. It carries on after a flaw, so that all are reported at once.
+
+mod graph;
+mod job;
+mod kinds;
+mod outline;
+mod text;
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt::Display,
+    hash::Hash,
+    time::Duration,
+};
+
+use prost::Message;
+use prost_reflect::DynamicMessage;
+
+use self::{graph::Graph, outline::Outline};
+use super::{
+    Node, NodeIndex, Plan,
+    flaw::{self, Flaw, quoted},
+};
+use crate::{
+    proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules},
+    types::{Name, limits},
+};
+
+const SEE_DOCS: &str = "docs/missions.md describes each field";
+
+pub fn plan(definition: &MissionDefinition) -> Result<Plan, Vec<Flaw>> {
+    if definition.encoded_len() > limits::DEFINITION_BYTES {
+        return Err(vec![Flaw::new("", flaw::too_large(), flaw::SHRINK)]);
+    }
+    let mut flaws = Vec::new();
+    let outline = Outline::new(definition, &mut flaws).map_err(|flaw| vec![flaw])?;
+    let graph = Graph::new(definition, &outline, &mut flaws);
+    let mut compiler = Compiler {
+        outline: &outline,
+        graph: &graph,
+        current: 0,
+        flaws,
+        uses: Vec::new(),
+        variables: BTreeSet::new(),
+        unsupported: Vec::new(),
+    };
+    compiler.mission(definition);
+    let nodes: Vec<Option<Node>> = graph.order.iter().map(|declared| compiler.node(*declared)).collect();
+    compiler.check_uses();
+
+    let Compiler { mut flaws, variables, unsupported, .. } = compiler;
+    let reported: HashSet<String> = flaws.iter().map(|flaw| flaw.field.clone()).collect();
+    let breaches = rules::check(definition).into_iter().filter(|breach| !reported.contains(&breach.field));
+    flaws.extend(breaches.map(|breach| Flaw::new(breach.field, breach.message, SEE_DOCS)));
+    match nodes.into_iter().collect::<Option<Vec<Node>>>() {
+        Some(nodes) if flaws.is_empty() => {
+            let index = nodes.iter().enumerate().map(|(index, node)| (node.id.clone(), index)).collect();
+            Ok(Plan { name: definition.name.clone(), nodes, index, variables, unsupported })
+        }
+        _ => Err(flaws),
+    }
+}
+
+/// One node's use of another's output. Nodes are given by their place in the [`Outline`].
+struct Use {
+    source: usize,
+    user: usize,
+    field: String,
+}
+
+/// A method that returns `None` has reported why, unless a proto rule does that.
+struct Compiler<'a> {
+    outline: &'a Outline<'a>,
+    graph: &'a Graph,
+    /// The node being compiled.
+    current: usize,
+    flaws: Vec<Flaw>,
+    uses: Vec<Use>,
+    variables: BTreeSet<String>,
+    unsupported: Vec<String>,
+}
+
+impl Compiler<'_> {
+    fn mission(&mut self, definition: &MissionDefinition) {
+        let name = &definition.name;
+        if name.trim().is_empty() {
+            self.flaw("name", "is required", "name the mission, as in `name: nightly-fixes`");
+        } else if name.len() > 256 || name.contains(char::is_control) {
+            self.flaw("name", "must be one line of up to 256 bytes", "put longer text in `description`");
+        }
+        if definition.nodes.is_empty() {
+            self.flaw("nodes", "a mission needs at least one node", "add `nodes`, a map from id to node");
+        }
+        self.unsupported_fields("constraints", definition.constraints.as_ref());
+        self.unsupported_fields("workspace", definition.workspace.as_ref());
+        self.unsupported_fields("decider_slot", definition.decider_slot.as_ref());
+        for (position, edge) in definition.edges.iter().enumerate().filter(|(_, edge)| !edge.condition.is_empty()) {
+            self.expression(format!("edges[{position}].condition"), &edge.condition);
+        }
+    }
+
+    fn node(&mut self, declared: usize) -> Option<Node> {
+        self.current = declared;
+        let outline::Declared { id, path, node, parent } = &self.outline.nodes[declared];
+        let kind = self.kind(path, node);
+        let timeout = self.duration(path, "timeout", node.timeout);
+        let retry = node.retry_policy.as_ref().and_then(|policy| self.retry(&format!("{path}.retry_policy"), policy));
+        let (inputs, outputs) = self.graph.edges(declared);
+        let parent = parent.map(|parent| self.graph.index[parent]);
+        Some(Node { id: id.parse().ok()?, kind: kind?, inputs, outputs, parent, timeout, retry })
+    }
+
+    /// Notes that the current node needs the output of `source`, which must turn out to be its ancestor.
+    fn use_output(&mut self, source: usize, field: String) -> NodeIndex {
+        self.uses.push(Use { source, user: self.current, field });
+        self.graph.index[source]
+    }
+
+    fn check_uses(&mut self) {
+        let pairs: Vec<_> = self.uses.iter().map(|used| (used.source, used.user)).collect();
+        for position in self.graph.not_ancestors(&pairs) {
+            let Use { source, user, field } = &self.uses[position];
+            let id = quoted(self.outline.nodes[*source].id);
+            self.flaws.push(if source == user {
+                Flaw::new(field, "a node cannot use its own output", "name a node that runs before it")
+            } else {
+                Flaw::new(
+                    field,
+                    format!("node {id} does not run before this one"),
+                    format!("add {id} to `dependencies`"),
+                )
+            });
+        }
+    }
+
+    fn flaw(&mut self, field: impl Into<String>, message: impl Display, hint: impl Into<String>) {
+        self.flaws.push(Flaw::new(field, message, hint));
+    }
+
+    fn checked<T>(&mut self, at: &str, field: &str, value: Result<T, impl Display>, hint: &str) -> Option<T> {
+        value.map_err(|error| self.flaw(format!("{at}.{field}"), error, hint)).ok()
+    }
+
+    fn name(&mut self, at: &str, field: &str, text: &str, hint: &str) -> Option<Name> {
+        let name = if text.is_empty() {
+            Err("is required".to_owned())
+        } else {
+            text.parse().map_err(|error| format!("{error}"))
+        };
+        self.checked(at, field, name, hint)
+    }
+
+    /// Zero is the protos' way of leaving a number unset.
+    fn count(&mut self, at: &str, field: &str, number: i32) -> Option<u32> {
+        let count = u32::try_from(number).map_err(|_| format!("must be at least 0, not {number}"));
+        self.checked(at, field, count, "leave it out for the default").filter(|count| *count > 0)
+    }
+
+    fn duration(&mut self, at: &str, field: &str, duration: Option<prost_types::Duration>) -> Option<Duration> {
+        let century = Duration::from_hours(100 * 366 * 24);
+        let duration = Duration::try_from(duration?).ok().filter(|duration| *duration <= century);
+        let duration = duration.ok_or("must be from zero to 100 years");
+        self.checked(at, field, duration, "write it as 90s, 30m or 2h").filter(|duration| !duration.is_zero())
+    }
+
+    fn unsupported_if(&mut self, at: &str, field: &str, is_set: bool) {
+        if is_set {
+            self.unsupported.push(format!("{at}.{field}"));
+        }
+    }
+
+    /// For a message of which the plan carries nothing.
+    fn unsupported_fields<M: prost::Name>(&mut self, at: &str, message: Option<&M>) {
+        let Some(bytes) = message.map(Message::encode_to_vec).filter(|bytes| !bytes.is_empty()) else { return };
+        let descriptor = DESCRIPTORS.get_message_by_name(&M::full_name());
+        match descriptor.and_then(|descriptor| DynamicMessage::decode(descriptor, bytes.as_slice()).ok()) {
+            Some(set) => self.unsupported.extend(set.fields().map(|(field, _)| format!("{at}.{}", field.name()))),
+            None => self.unsupported.push(at.to_owned()),
+        }
+    }
+}
+
+/// Keeps the first of each, in order.
+fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}

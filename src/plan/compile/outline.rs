@@ -1,0 +1,103 @@
+//! Every node of a definition, sub-nodes included, in one list with their ids checked.
+
+use std::{cell::Cell, collections::HashMap};
+
+use crate::{
+    plan::flaw::{self, Flaw, quoted},
+    proto::{
+        gibson::mission::v1::{MissionDefinition, MissionNode, mission_node::Config},
+        rules::push_key,
+    },
+    types::{NodeId, limits, text},
+};
+
+/// A suggestion looks at every id, so only this many are made.
+const SUGGESTIONS: u32 = 20;
+
+pub struct Declared<'a> {
+    pub id: &'a str,
+    pub path: String,
+    pub node: &'a MissionNode,
+    pub parent: Option<usize>,
+}
+
+pub struct Outline<'a> {
+    /// Sorted by id, with each parallel node followed by its sub-nodes.
+    pub nodes: Vec<Declared<'a>>,
+    /// The sub-nodes of each node.
+    pub children: Vec<Vec<usize>>,
+    by_id: HashMap<&'a str, usize>,
+    suggestions_left: Cell<u32>,
+}
+
+impl<'a> Outline<'a> {
+    /// Fails if the definition is past a limit.
+    pub fn new(definition: &'a MissionDefinition, flaws: &mut Vec<Flaw>) -> Result<Self, Flaw> {
+        let mut outline = Self {
+            nodes: Vec::new(),
+            children: Vec::new(),
+            by_id: HashMap::new(),
+            suggestions_left: SUGGESTIONS.into(),
+        };
+        for (id, node) in &definition.nodes {
+            let mut path = "nodes".to_owned();
+            push_key(&mut path, &text::clip(id, 256));
+            if !node.id.is_empty() && node.id != *id {
+                let message = format!("{} differs from the node's key", quoted(&node.id));
+                flaws.push(Flaw::new(format!("{path}.id"), message, "make them the same, or leave `id` out"));
+            }
+            outline.add(Declared { id, path, node, parent: None }, 1, flaws)?;
+        }
+        Ok(outline)
+    }
+
+    fn add(&mut self, declared: Declared<'a>, depth: usize, flaws: &mut Vec<Flaw>) -> Result<(), Flaw> {
+        let (place, path, node) = (self.nodes.len(), declared.path.clone(), declared.node);
+        if place == limits::NODES {
+            let message = format!("the mission is over the limit of {} nodes", limits::NODES);
+            return Err(Flaw::new("nodes", message, "split it into several missions"));
+        }
+        if depth > limits::NESTING {
+            return Err(Flaw::new(path, flaw::too_deep(), flaw::FLATTEN));
+        }
+        if let Err(error) = declared.id.parse::<NodeId>() {
+            flaws.push(Flaw::new(format!("{path}.id"), error, "give the node a short id, such as `scan`"));
+        } else if self.by_id.contains_key(declared.id) {
+            let message = format!("duplicate node id {}", quoted(declared.id));
+            flaws.push(Flaw::new(format!("{path}.id"), message, "ids are unique in a mission, sub-nodes included"));
+        }
+        self.by_id.entry(declared.id).or_insert(place);
+        if let Some(parent) = declared.parent {
+            self.children[parent].push(place);
+        }
+        self.nodes.push(declared);
+        self.children.push(Vec::new());
+
+        let Some(Config::ParallelConfig(parallel)) = &node.config else { return Ok(()) };
+        parallel.sub_nodes.iter().enumerate().try_for_each(|(position, node)| {
+            let path = format!("{path}.parallel_config.sub_nodes[{position}]");
+            self.add(Declared { id: &node.id, path, node, parent: Some(place) }, depth + 1, flaws)
+        })
+    }
+
+    pub fn get(&self, id: &str) -> Option<usize> {
+        self.by_id.get(id).copied()
+    }
+
+    /// Like [`Self::get`], and reports an id that names no node.
+    pub fn resolve(&self, id: &str, field: impl FnOnce() -> String, flaws: &mut Vec<Flaw>) -> Option<usize> {
+        let found = self.get(id);
+        if found.is_none() {
+            let left = self.suggestions_left.replace(self.suggestions_left.get().saturating_sub(1));
+            let ids = self.nodes.iter().map(|node| node.id);
+            let hint = match (left > 0).then(|| text::nearest(&text::clip(id, 256), ids)).flatten() {
+                Some(meant) => format!("did you mean {}?", quoted(meant)),
+                None => "use the id of one of the mission's nodes".to_owned(),
+            };
+            let message =
+                if id.is_empty() { "must name a node".into() } else { format!("there is no node {}", quoted(id)) };
+            flaws.push(Flaw::new(field(), message, hint));
+        }
+        found
+    }
+}

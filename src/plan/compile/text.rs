@@ -1,0 +1,122 @@
+//! The languages inside a mission's strings: templates, JSON and CEL.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use super::Compiler;
+use crate::{
+    plan::{
+        JsonTemplate, Template,
+        flaw::{self, quoted},
+        template::{Piece, Reference},
+    },
+    proto::{
+        gibson::common::v1::{TypedValue, typed_value::Kind},
+        rules::push_key,
+    },
+    types::{limits, text},
+};
+
+const EXPRESSION_BYTES: usize = 4096;
+
+impl Compiler<'_> {
+    pub(super) fn template(&mut self, source: &str, field: &dyn Fn() -> String) -> Template {
+        Template::parse(source, |inner| match inner.split_once('.')? {
+            ("vars", name) if is_word(name) => {
+                self.variables.insert(name.to_owned());
+                Some(Piece::Variable(name.to_owned()))
+            }
+            ("vars", name) => {
+                let hint = "write {{vars.NAME}}, with letters, digits and `_-.` in the name";
+                self.flaw(field(), format!("{} is not a variable's name", quoted(name)), hint);
+                None
+            }
+            ("nodes", reference) => self.reference(reference, field).map(Piece::Node),
+            _ => None,
+        })
+    }
+
+    fn reference(&mut self, written: &str, field: &dyn Fn() -> String) -> Option<Reference> {
+        // An id may hold dots, so the longest one that names a node is meant.
+        let ends = written.match_indices('.').map(|(end, _)| end).chain([written.len()]).take_while(|end| *end <= 256);
+        let known = ends.map(|end| &written[..end]).filter(|id| self.outline.get(id).is_some()).last();
+        let id = known.or(written.split('.').next())?;
+        let source = self.outline.resolve(id, field, &mut self.flaws)?;
+        let path: Vec<String> = written[id.len()..].split('.').skip(1).map(str::to_owned).collect();
+        if path.iter().any(|step| step.is_empty() || step.contains(['[', ']', '|'])) {
+            let hint = "separate keys and list positions with dots, as in {{nodes.scan.findings.0.title}}";
+            self.flaw(field(), format!("{} is not a path into an output", quoted(written)), hint);
+        }
+        Some(Reference { node: self.use_output(source, field()), id: id.to_owned(), path })
+    }
+
+    /// A tool's input or a plugin's params. A value stays a string unless it is a JSON array or object.
+    pub(super) fn json_template(&mut self, at: &str, values: &BTreeMap<String, String>) -> JsonTemplate {
+        let field = |key: &str| {
+            let mut field = at.to_owned();
+            push_key(&mut field, &text::clip(key, 256));
+            field
+        };
+        let entry = |(key, written): (&String, &String)| {
+            let parsed = written.trim_start().starts_with(['[', '{']).then(|| serde_json::from_str(written));
+            let value = match parsed {
+                Some(Ok(value)) if height(&value) <= limits::NESTING => value,
+                None => written.as_str().into(),
+                Some(Err(error)) if !error.to_string().starts_with("recursion limit") => written.as_str().into(),
+                Some(_) => {
+                    self.flaw(field(key), flaw::too_deep(), flaw::FLATTEN);
+                    Value::Null
+                }
+            };
+            (key.clone(), value)
+        };
+        let object = values.iter().map(entry).collect();
+        JsonTemplate::parse(object, |key, source| self.template(source, &|| field(key)))
+    }
+
+    /// Checks the syntax only: what the names hold is known when it runs.
+    pub(super) fn expression(&mut self, field: String, source: &str) -> String {
+        let hint = "write a CEL expression, such as `nodes.scan.findings_count > 0`";
+        if source.trim().is_empty() {
+            self.flaw(field, "is required", hint);
+        } else if source.len() > EXPRESSION_BYTES {
+            self.flaw(field, format!("is over the limit of {EXPRESSION_BYTES} bytes"), "move the logic into a tool");
+        } else if let Err(errors) = cel::parser::Parser::new().max_recursion_depth(limits::NESTING as u16).parse(source)
+        {
+            let cause = errors.errors.first().map(|error| format!("column {}: {}", error.pos.1, error.msg));
+            self.flaw(field, format!("is not valid CEL ({})", text::line(&cause.unwrap_or_default(), 120)), hint);
+        }
+        source.to_owned()
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+}
+
+fn height(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(height).max().unwrap_or(0),
+        Value::Object(entries) => 1 + entries.values().map(height).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+pub fn context<C: FromIterator<(String, Value)>>(entries: &BTreeMap<String, TypedValue>) -> C {
+    entries.iter().map(|(key, value)| (key.clone(), json(value))).collect()
+}
+
+fn json(value: &TypedValue) -> Value {
+    match &value.kind {
+        None | Some(Kind::NullValue(_)) => Value::Null,
+        Some(Kind::StringValue(text)) => text.as_str().into(),
+        Some(Kind::IntValue(number)) => (*number).into(),
+        Some(Kind::DoubleValue(number)) => (*number).into(),
+        Some(Kind::BoolValue(flag)) => (*flag).into(),
+        Some(Kind::BytesValue(bytes)) => BASE64_STANDARD.encode(bytes).into(),
+        Some(Kind::ArrayValue(array)) => array.items.iter().map(json).collect(),
+        Some(Kind::MapValue(map)) => context(&map.entries),
+    }
+}

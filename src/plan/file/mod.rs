@@ -1,0 +1,116 @@
+//! Reads a mission file into a `MissionDefinition`, and finds the line of any of its fields.
+
+mod decode;
+mod scalar;
+mod spelling;
+mod tree;
+mod yaml;
+
+use std::collections::HashSet;
+
+use prost::Name;
+
+use self::{
+    decode::Decoder,
+    tree::{Content, Tree},
+};
+use super::{
+    Problem,
+    flaw::{self, Flaw, quoted},
+};
+use crate::proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition};
+
+/// A file that could be read, at least in part.
+pub struct File {
+    tree: Tree,
+    decoder: Decoder,
+}
+
+pub fn read(source: &str) -> Result<(MissionDefinition, File), Vec<Problem>> {
+    let (mut tree, problems) = yaml::parse(source).map_err(|problem| vec![problem])?;
+    let refuse = |line, message: &str, hint: &str| vec![Problem::new(line, message, hint)];
+    if tree.entries().is_none() {
+        return Err(refuse(tree.line, "this is not a mission", "a mission is a map with `name` and `nodes`"));
+    }
+    if is_loop(&tree) {
+        let hint = "write it as a mission, whose `nodes` is a map from id to node";
+        return Err(refuse(tree.line, "this is a Loop, and Loops are not supported yet", hint));
+    }
+
+    let descriptor = DESCRIPTORS.get_message_by_name(&MissionDefinition::full_name()).expect("mission.proto has it");
+    let mut decoder = Decoder::new(problems);
+    let decoded = decoder.message(&descriptor, &mut tree).transcode_to::<MissionDefinition>();
+    let mut definition = decoded.map_err(|_| refuse(tree.line, &flaw::too_deep(), flaw::FLATTEN))?;
+    for (key, node) in definition.nodes.iter_mut().filter(|(_, node)| node.id.is_empty()) {
+        node.id.clone_from(key);
+    }
+    Ok((definition, File { tree, decoder }))
+}
+
+fn is_loop(tree: &Tree) -> bool {
+    let listed = tree.get("nodes").is_some_and(|nodes| matches!(nodes.content, Content::List(_)));
+    listed && tree.get("version").and_then(Tree::text) == Some("1")
+}
+
+impl File {
+    pub fn is_sound(&self) -> bool {
+        self.decoder.flaws.is_empty() && self.decoder.problems.is_empty()
+    }
+
+    /// Its own problems, and those that compiling it found, in line order.
+    pub fn problems(self, compiled: Vec<Flaw>) -> Vec<Problem> {
+        // A value that could not be read was left unset, and has been reported once already.
+        let unread: HashSet<&str> = self.decoder.flaws.iter().map(|flaw| flaw.field.as_str()).collect();
+        let is_new = |flaw: &&Flaw| {
+            let mut ends = flaw.field.match_indices(['.', '[']).map(|(end, _)| end).chain([flaw.field.len()]);
+            !ends.any(|end| unread.contains(&flaw.field[..end]))
+        };
+        let flaws = self.decoder.flaws.iter().chain(compiled.iter().filter(is_new));
+        let mut problems: Vec<Problem> = flaws.map(|flaw| locate(&self.tree, flaw)).collect();
+        problems.extend(self.decoder.problems);
+        problems.sort_by(|a, b| (a.line, &a.message).cmp(&(b.line, &b.message)));
+        // An anchor's mistake is found once for each of its aliases.
+        problems.dedup();
+        problems
+    }
+}
+
+/// Follows a path as far as the file has it, and names the field as the file does.
+fn locate(root: &Tree, flaw: &Flaw) -> Problem {
+    let steps = steps(&flaw.field);
+    let (mut tree, mut line, mut field) = (Some(root), root.line, None);
+    for (depth, step) in steps.iter().enumerate() {
+        if let Some(Tree { content: Content::List(items), .. }) = tree {
+            tree = step.parse().ok().and_then(|position: usize| items.get(position));
+            line = tree.map_or(line, |item| item.line);
+            continue;
+        }
+        let entry = tree.and_then(Tree::entries).and_then(|entries| entries.get(step.as_str()));
+        (tree, line) = (entry.map(|entry| &entry.value), entry.map_or(line, |entry| entry.line));
+        let is_node = depth == 1 && steps[0] == "nodes";
+        field = (!is_node).then(|| quoted(entry.map_or(spelling::friendly(step), |entry| &entry.written)));
+    }
+    let node = steps.get(1).filter(|_| steps[0] == "nodes").map(|id| format!("node {}", quoted(id)));
+    let subject: Vec<String> = node.into_iter().chain(field).collect();
+    let separator = if subject.is_empty() { "" } else { ": " };
+    Problem::new(line, format!("{}{separator}{}", subject.join(", "), flaw.message), &flaw.hint)
+}
+
+/// Splits `nodes["a b"].dependencies[0]` into its keys and positions.
+fn steps(mut path: &str) -> Vec<String> {
+    let mut steps = Vec::new();
+    loop {
+        path = path.trim_start_matches(['.', '[', ']']);
+        let mut quoted_key = serde_json::Deserializer::from_str(path).into_iter();
+        let (step, length) = match path.starts_with('"').then(|| quoted_key.next()).flatten() {
+            Some(Ok(key)) => (key, quoted_key.byte_offset()),
+            _ if path.is_empty() => return steps,
+            _ => {
+                let length = path.find(['.', '[', ']']).unwrap_or(path.len());
+                (path[..length].to_owned(), length)
+            }
+        };
+        steps.push(step);
+        path = &path[length..];
+    }
+}

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tonic::{
     Request, Status,
     metadata::{Ascii, MetadataValue},
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, Endpoint},
+    transport::{Channel, Endpoint, channel::Change},
 };
 
 use crate::{
@@ -75,6 +76,30 @@ impl Client {
         banks: BankServiceClient,
         secrets: SecretsServiceClient,
         daemon: DaemonServiceClient,
+    }
+}
+
+/// Moves a channel, and every client on it, from one server to the next.
+pub struct Route {
+    changes: mpsc::Sender<Change<u64, Endpoint>>,
+    moves: u64,
+}
+
+impl Route {
+    /// Calls on the channel wait until the route leads somewhere.
+    pub fn new() -> (Channel, Self) {
+        let (channel, changes) = Channel::balance_channel(1024);
+        (channel, Self { changes, moves: 0 })
+    }
+
+    pub async fn lead_to(&mut self, address: &str) -> Result<(), Error> {
+        let changes = [Change::Remove(self.moves), Change::Insert(self.moves + 1, endpoint(address)?)];
+        self.moves += 1;
+        for change in changes {
+            // With no client left there is nothing to move.
+            self.changes.send(change).await.ok();
+        }
+        Ok(())
     }
 }
 

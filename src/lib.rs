@@ -8,4 +8,5 @@ pub mod connector;
 pub mod git;
 pub mod plan;
 pub mod proto;
+pub mod sandbox;
 pub mod types;

@@ -1,1 +1,3 @@
-fn main() {}
+fn main() {
+    musterd::sandbox::enter_if_helper();
+}

@@ -1,3 +1,3 @@
 //! All the tests that use Muster from outside, in one binary because linking is slow.
 
-mod support;
+mod sandbox;

@@ -10,3 +10,4 @@ pub mod plan;
 pub mod proto;
 pub mod sandbox;
 pub mod types;
+pub mod worker;

@@ -1,0 +1,138 @@
+//! One attempt at one piece of work. However it goes, it ends in exactly one result.
+
+use std::{collections::BTreeMap, ffi::OsStr, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::FutureExt;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::{Shared, delivery, tool, turn, workspace::Workspace};
+use crate::{
+    config::{EnvValue, Program},
+    connector,
+    git::{self, Secrets},
+    proto::muster::{Assignment, Failure, Interrupted, WorkResult, assignment::Work, work_result::Outcome},
+    sandbox::{Finished, Policy, Stdin, Stdout},
+    types::limits::{MIB, REQUEST_BYTES},
+};
+
+pub struct Attempt {
+    pub shared: Arc<Shared>,
+    /// Without its `work`.
+    pub assignment: Assignment,
+    /// Every secret and token of the assignment.
+    pub secrets: Secrets,
+    cancel: CancellationToken,
+    /// Read-locked while a sandbox runs, so that cancelling can wait until its processes are gone.
+    sandboxed: RwLock<()>,
+}
+
+pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: CancellationToken) -> WorkResult {
+    let work_id = assignment.work_id.clone();
+    let outcome = AssertUnwindSafe(perform(shared.clone(), assignment, cancel)).catch_unwind().await;
+    let outcome = match outcome.unwrap_or_else(|_| Err(anyhow!("the worker met a bug; its log has the details"))) {
+        // The server would refuse the message, and so end the stream each time it was sent again.
+        Ok(outcome) if outcome.encoded_len() > REQUEST_BYTES - MIB => Outcome::Failure(Failure {
+            message: format!("the result is larger than the limit of one message, {} MiB", REQUEST_BYTES / MIB),
+            retryable: false,
+        }),
+        Ok(outcome) => outcome,
+        Err(error) => Outcome::Failure(Failure { message: format!("{error:#}"), retryable: false }),
+    };
+    if !matches!(outcome, Outcome::Turn(_)) {
+        shared.kept.drop_left_by(&work_id);
+    }
+    WorkResult { work_id, outcome: Some(outcome) }
+}
+
+async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: CancellationToken) -> Result<Outcome> {
+    let work = assignment.work.take().context("this worker does not know this kind of work; upgrade it")?;
+    let secrets = assignment.secrets.iter().map(|(name, value)| (format!("the secret `{name}`"), &value[..]));
+    let connectors = assignment.connectors.iter();
+    let tokens =
+        connectors.map(|connector| (format!("the token of connector `{}`", connector.name), &connector.token[..]));
+    let secrets = Secrets::new(secrets.chain(tokens))?;
+    let attempt = Attempt { shared, assignment, secrets, cancel, sandboxed: RwLock::default() };
+
+    let work = async {
+        match work {
+            Work::Tool(call) => tool::call(&attempt, call).await.map(Outcome::OutputJson),
+            Work::Turn(turn) => turn::take(&attempt, turn).await.map(Outcome::Turn),
+            Work::Verification(verification) => tool::verify(&attempt, verification).await.map(Outcome::Verification),
+            Work::Delivery(delivery) => delivery::deliver(&attempt, delivery).await.map(Outcome::Delivery),
+        }
+    };
+    let cancelled = async {
+        attempt.cancel.cancelled().await;
+        drop(attempt.sandboxed.write().await);
+    };
+    let ended = tokio::select! {
+        biased;
+        () = cancelled => None,
+        ended = work => Some(ended).filter(|_| !attempt.cancel.is_cancelled()),
+    };
+    Ok(match ended {
+        None => Outcome::Interrupted(Interrupted {}),
+        Some(Ok(outcome)) => outcome,
+        Some(Err(error)) => Outcome::Failure(Failure {
+            message: attempt.secrets.mask(format!("{error:#}").as_bytes()),
+            retryable: error.chain().any(may_pass),
+        }),
+    })
+}
+
+fn may_pass(cause: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(cause.downcast_ref(), Some(git::Error::Unreachable(_)))
+        || matches!(cause.downcast_ref(), Some(connector::Error::Unresolved(..)))
+        || cause.is::<super::parts::TransferFailed>()
+}
+
+impl Attempt {
+    /// What `program` may see and use in `workspace`.
+    pub fn policy(&self, program: &Program, workspace: &Workspace) -> Result<Policy> {
+        let mut policy = workspace.policy();
+        policy.cwd = workspace.start();
+        policy.read.extend(program.read.iter().cloned());
+        policy.env = self.environment(program)?;
+        policy.limits.wall = self.time_left().map_or(program.timeout, |left| left.min(program.timeout));
+        policy.limits.memory_bytes = program.memory_bytes;
+        policy.limits.max_processes = program.max_processes;
+        Ok(policy)
+    }
+
+    /// Of the node's own time limit, if it has one.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.assignment.time_limit.map(|limit| Duration::try_from(limit).unwrap_or_default())
+    }
+
+    fn environment(&self, program: &Program) -> Result<BTreeMap<String, String>> {
+        let variables = program.env.iter().map(|(name, value)| match value {
+            EnvValue::Text(text) => Ok((name.clone(), text.clone())),
+            EnvValue::Secret(secret) => Ok((name.clone(), self.secret_text(secret)?)),
+        });
+        variables.collect()
+    }
+
+    /// A secret's value, as an environment variable can hold it.
+    pub fn secret_text(&self, name: &str) -> Result<String> {
+        let value = self.assignment.secrets.get(name);
+        let value =
+            value.with_context(|| format!("the secret `{name}` is not set; store it with `muster secret set`"))?;
+        match str::from_utf8(value) {
+            Ok(text) if !text.contains('\0') => Ok(text.to_owned()),
+            _ => bail!("the secret `{name}` is not text, so it cannot be put in an environment variable"),
+        }
+    }
+
+    pub async fn run(
+        &self,
+        policy: &Policy,
+        argv: &[impl AsRef<OsStr>],
+        stdin: Stdin,
+        stdout: Stdout,
+    ) -> Result<Finished> {
+        let _running = self.sandboxed.read().await;
+        self.shared.sandbox.run(policy, argv, stdin, stdout, &self.cancel).await
+    }
+}

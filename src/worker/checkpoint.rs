@@ -1,0 +1,154 @@
+//! Saving what a turn left, and restoring an agent's state.
+//!
+//! The agent could have written or linked anything in its workspace. So all reading and writing there is done inside
+//! the sandbox, and only a stream of bytes crosses over.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    attempt::Attempt,
+    output, parts,
+    workspace::{Checkout, STATE, WORK, Workspace},
+};
+use crate::{
+    git::{self, Repo},
+    proto::muster::{NewPart, Part, RepositoryHead, Turn},
+    sandbox::{Ending, Policy, Stdin, Stdout},
+    types::{
+        CommitId,
+        limits::{CHECKPOINT_BYTES, MIB},
+        text,
+    },
+};
+
+/// Why a turn's work cannot be kept, in words for the agent.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+struct Packer<'a> {
+    attempt: &'a Attempt,
+    policy: Policy,
+    /// What is left of the checkpoint's limit.
+    room: u64,
+}
+
+/// The head of each repository, and the agent's state if it keeps any. Fails with a [`Refusal`] if the fault is the work's.
+pub async fn save(
+    attempt: &Attempt,
+    turn: &Turn,
+    branch: &str,
+    identity: BTreeMap<String, String>,
+    workspace: &Workspace,
+) -> Result<(Vec<RepositoryHead>, Option<NewPart>)> {
+    let scratch = attempt.shared.folders.scratch()?;
+    let mut packer = Packer { attempt, policy: Policy { env: identity, ..workspace.policy() }, room: CHECKPOINT_BYTES };
+    let message = attempt.secrets.mask(commit_message(turn).as_bytes());
+    let bundle = |checkout: &Checkout| scratch.path.join(format!("{}.bundle", checkout.name));
+    let mut heads = Vec::new();
+    for checkout in &workspace.checkouts {
+        let head = packer.commit(checkout, branch, &message, &bundle(checkout)).await;
+        heads.push(head.with_context(|| format!("the work in `{}` cannot be kept", checkout.name))?);
+    }
+    let archive = scratch.path.join("state.tar");
+    let has_state = !is_empty(&workspace.root().join(STATE));
+    if has_state {
+        packer.pack(&["tar", "-cf", "-", "-C", STATE, "."], &archive).await.context("MUSTER_STATE cannot be kept")?;
+    }
+
+    let mut repositories = Vec::new();
+    for (checkout, head) in workspace.checkouts.iter().zip(heads) {
+        let (name, base_commit, head_commit) = (checkout.name.to_string(), checkout.base.to_string(), head.to_string());
+        let stored = turn.repositories.iter().any(|known| known.name == name && known.head_commit == head_commit);
+        let is_new = !stored && head != checkout.base;
+        let bundle = if is_new { Some(parts::upload(attempt, &name, &bundle(checkout)).await?) } else { None };
+        repositories.push(RepositoryHead { name, base_commit, head_commit, bundle });
+    }
+    let state = if has_state { Some(parts::upload(attempt, "", &archive).await?) } else { None };
+    Ok((repositories, state))
+}
+
+pub async fn restore_state(attempt: &Attempt, part: &Part, workspace: &Workspace) -> Result<()> {
+    let scratch = attempt.shared.folders.scratch()?;
+    let archive = scratch.path.join("state.tar");
+    parts::download(attempt, part, &archive).await?;
+    // `-o`: the files become ours, whoever the last worker ran as.
+    let (policy, unpack) = (Policy::new(workspace.root()), ["tar", "-xof", "-", "-C", STATE]);
+    let finished = attempt.run(&policy, &unpack, Stdin::File(File::open(archive)?), Stdout::Tail { keep: 0 }).await?;
+    let complaint = || output::complaint(&finished, &policy, &attempt.secrets);
+    ensure!(finished.ending.success(), "cannot restore MUSTER_STATE: tar {}", complaint());
+    Ok(())
+}
+
+impl Packer<'_> {
+    /// Commits and bundles one repository, checks the bundle as a verifier will, and returns its head.
+    async fn commit(&mut self, checkout: &Checkout, branch: &str, message: &str, bundle: &Path) -> Result<CommitId> {
+        let (folder, base) = (format!("{WORK}/{}", checkout.name), &checkout.base);
+        // As an alias, since the sandbox shows the installation of the program that it starts, wherever that is.
+        let script = concat!("alias.save=!", include_str!("commit.sh"));
+        let argv = [
+            "git",
+            "--git-dir=/dev/null",
+            "-c",
+            script,
+            "save",
+            &folder,
+            branch,
+            base.as_str(),
+            Repo::config(base),
+            message,
+        ];
+        if self.pack(&argv, bundle).await? == 0 {
+            return Ok(base.clone());
+        }
+        let quarantine = self.attempt.shared.folders.scratch()?;
+        let checked = async {
+            let (head, repo) =
+                (git::bundle_head(bundle)?, Repo::create(&quarantine.path, &checkout.held.mirror, base)?);
+            let work = repo.admit(base, &head, Some(bundle)).await?;
+            // Now the agent can still be told, and the secret stays off the server.
+            repo.search(&work, &self.attempt.secrets).await.map(|()| head)
+        };
+        checked.await.map_err(|error| match error {
+            git::Error::Refused(why) => Refusal(why).into(),
+            other => other.into(),
+        })
+    }
+
+    /// Runs `argv` with its stdout in `path`, and returns how much that is.
+    async fn pack(&mut self, argv: &[&str], path: &Path) -> Result<u64> {
+        let stdout = Stdout::File { file: File::create(path)?, limit: self.room };
+        let finished = self.attempt.run(&self.policy, argv, Stdin::Empty, stdout).await?;
+        let limit = CHECKPOINT_BYTES / MIB as u64;
+        ensure!(
+            finished.ending != Ending::OutputLimit,
+            Refusal(format!("it is past the limit of a checkpoint, {limit} MiB"))
+        );
+        let complaint = || output::complaint(&finished, &self.policy, &self.attempt.secrets);
+        ensure!(finished.ending.success(), Refusal(format!("saving it {}", complaint())));
+        let size = fs::metadata(path)?.len();
+        self.room = self.room.saturating_sub(size);
+        Ok(size)
+    }
+}
+
+/// Looks without following a link. No process of the agent is left to swap one in.
+fn is_empty(folder: &Path) -> bool {
+    match fs::symlink_metadata(folder) {
+        Ok(found) => found.is_dir() && fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()),
+        Err(_) => true,
+    }
+}
+
+/// The first turn's message opens with the goal. Later ones open with a report, which makes a poor subject.
+fn commit_message(turn: &Turn) -> String {
+    let goal = turn.message.lines().find(|line| !line.trim().is_empty()).filter(|_| turn.number == 1);
+    let subject = goal.map_or_else(|| format!("Revise the work in turn {}", turn.number), |goal| text::line(goal, 72));
+    format!("{subject}\n\nMuster-Job: {}", turn.job_id)
+}

@@ -1,0 +1,208 @@
+//! The worker's one stream to the server.
+//!
+//! Attempts do not depend on the stream: they run on while it is down, and each one's result is sent on every new
+//! stream until it is acknowledged.
+
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::{FutureExt, future::FusedFuture};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{self, Interval, MissedTickBehavior},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
+
+use super::{Shared, attempt};
+use crate::proto::muster::{
+    Assignment, Goodbye, Heartbeat, Held, Hello, LinkRequest, WorkResult, link_request::Message as Request,
+    link_response::Message as Response,
+};
+
+/// The pauses between tries to reach a server that is away.
+pub const REDIAL: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(20))
+    .with_max_delay(Duration::from_millis(500))
+    .with_jitter()
+    .without_max_times();
+/// How long a stopping worker waits for its results to be acknowledged.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub struct Link {
+    shared: Arc<Shared>,
+    hello: Hello,
+    first_welcome: Option<oneshot::Sender<()>>,
+    stop: CancellationToken,
+    /// By work id, every attempt that has no `ack` yet.
+    held: HashMap<String, Holding>,
+    running: JoinSet<WorkResult>,
+}
+
+struct Holding {
+    member_id: String,
+    cancel: CancellationToken,
+    result: Option<WorkResult>,
+}
+
+/// One try at the stream.
+struct Session {
+    requests: mpsc::UnboundedSender<LinkRequest>,
+    /// Set by the welcome, before which only the hello is sent.
+    heartbeat: Option<Interval>,
+}
+
+impl Session {
+    fn send(&self, request: Request) {
+        if self.heartbeat.is_some() {
+            // A closed stream shows itself on the reading side.
+            let _ = self.requests.send(LinkRequest { message: Some(request) });
+        }
+    }
+
+    async fn heartbeat_due(&mut self) {
+        match &mut self.heartbeat {
+            Some(heartbeat) => drop(heartbeat.tick().await),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Link {
+    pub fn new(shared: Arc<Shared>, hello: Hello, first_welcome: oneshot::Sender<()>, stop: CancellationToken) -> Self {
+        Self { shared, hello, first_welcome: Some(first_welcome), stop, held: HashMap::new(), running: JoinSet::new() }
+    }
+
+    /// Serves until it is stopped, or refused. Either way, no attempt is left running.
+    pub async fn run(mut self) -> Result<()> {
+        let ended = self.redial().await;
+        self.stop.cancel();
+        while self.running.join_next().await.is_some() {}
+        ended
+    }
+
+    async fn redial(&mut self) -> Result<()> {
+        let (mut pauses, mut warned) = (REDIAL.build(), false);
+        loop {
+            let (requests, outgoing) = mpsc::unbounded_channel();
+            let mut session = Session { requests, heartbeat: None };
+            let Err(status) = self.serve(&mut session, outgoing).await else { return Ok(()) };
+            let welcomed = session.heartbeat.is_some();
+            match status.code() {
+                Code::Unauthenticated | Code::PermissionDenied => {
+                    bail!("the server refused this worker's token: {}", status.message())
+                }
+                Code::InvalidArgument | Code::Unimplemented if !welcomed => {
+                    bail!("the server refused this worker: {}", status.message())
+                }
+                _ if welcomed => (pauses, warned) = (REDIAL.build(), false),
+                _ if !warned => {
+                    tracing::warn!("cannot reach the server, and will keep trying: {}", status.message());
+                    warned = true;
+                }
+                _ => {}
+            }
+            if self.stop.run_until_cancelled(time::sleep(pauses.next().unwrap_or_default())).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Serves one stream. `Ok` means that the worker was stopped.
+    async fn serve(
+        &mut self,
+        session: &mut Session,
+        outgoing: mpsc::UnboundedReceiver<LinkRequest>,
+    ) -> Result<(), Status> {
+        let hello = Request::Hello(Hello { held: self.list_held(), ..self.hello.clone() });
+        let _ = session.requests.send(LinkRequest { message: Some(hello) });
+        let (mut client, stop) = (self.shared.client.worker(), self.stop.clone());
+        let Some(opened) = stop.run_until_cancelled(client.link(UnboundedReceiverStream::new(outgoing))).await else {
+            return Ok(());
+        };
+        let mut responses = opened?.into_inner();
+
+        let mut stopping = pin!(stop.cancelled().fuse());
+        let mut farewell = pin!(async {
+            stop.cancelled().await;
+            time::sleep(FAREWELL).await;
+        });
+        while !(stopping.is_terminated() && self.held.is_empty()) {
+            tokio::select! {
+                // The goodbye goes before the results that it causes, or their work could come straight back.
+                biased;
+                () = &mut stopping => session.send(Request::Goodbye(Goodbye {})),
+                () = &mut farewell => return Ok(()),
+                () = session.heartbeat_due() => {
+                    session.send(Request::Heartbeat(Heartbeat { held: self.list_held(), kept_jobs: self.shared.kept.jobs() }));
+                }
+                Some(Ok(result)) = self.running.join_next() => self.finish(result, session),
+                response = responses.message() => {
+                    let response = response?.ok_or_else(|| Status::unavailable("the server closed the stream"))?;
+                    response.message.into_iter().for_each(|response| self.receive(response, session));
+                }
+            }
+        }
+        // Closing our side and waiting for the server's makes sure that the goodbye was read.
+        session.requests = mpsc::unbounded_channel().0;
+        let closed = async { while let Ok(Some(_)) = responses.message().await {} };
+        let _ = time::timeout(FAREWELL / 10, closed).await;
+        Ok(())
+    }
+
+    fn receive(&mut self, response: Response, session: &mut Session) {
+        match response {
+            Response::Welcome(welcome) => {
+                let lease = welcome.lease.and_then(|lease| Duration::try_from(lease).ok()).unwrap_or_default();
+                let mut heartbeat = time::interval((lease / 3).max(Duration::from_millis(10)));
+                heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                session.heartbeat = Some(heartbeat);
+                if self.stop.is_cancelled() {
+                    session.send(Request::Goodbye(Goodbye {}));
+                }
+                for result in self.held.values().filter_map(|holding| holding.result.clone()) {
+                    session.send(Request::Result(result));
+                }
+                if let Some(welcomed) = self.first_welcome.take() {
+                    let _ = welcomed.send(());
+                }
+            }
+            Response::Assignment(assignment) => self.begin(assignment),
+            Response::Ack(ack) => {
+                if let Some(holding) = self.held.remove(&ack.work_id) {
+                    holding.cancel.cancel();
+                }
+                if !ack.accepted {
+                    self.shared.kept.drop_left_by(&ack.work_id);
+                }
+            }
+            Response::Cancel(work_id) => {
+                self.held.get(&work_id).into_iter().for_each(|holding| holding.cancel.cancel())
+            }
+            Response::ReleaseJob(job) => self.shared.kept.release(&job),
+        }
+    }
+
+    fn begin(&mut self, assignment: Assignment) {
+        self.held.entry(assignment.work_id.clone()).or_insert_with(|| {
+            let (member_id, cancel) = (assignment.member_id.clone(), self.stop.child_token());
+            self.running.spawn(attempt::run(self.shared.clone(), assignment, cancel.clone()));
+            Holding { member_id, cancel, result: None }
+        });
+    }
+
+    fn finish(&mut self, result: WorkResult, session: &Session) {
+        if let Some(holding) = self.held.get_mut(&result.work_id) {
+            holding.result = Some(result.clone());
+            session.send(Request::Result(result));
+        }
+    }
+
+    fn list_held(&self) -> Vec<Held> {
+        let held = self.held.iter();
+        held.map(|(work_id, holding)| Held { work_id: work_id.clone(), member_id: holding.member_id.clone() }).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! Runs what touches a repository or a user's program: tool calls, turns, verifications and deliveries.
+//!
+//! A worker keeps nothing that matters. Whatever it holds can be rebuilt from the server's checkpoints and from
+//! upstream, so it may be killed at any moment.
+
+mod attempt;
+mod checkpoint;
+mod delivery;
+mod folders;
+mod link;
+mod output;
+mod parts;
+mod tool;
+mod turn;
+mod upstream;
+mod workspace;
+
+use std::{env, num::NonZero, path::PathBuf, sync::Arc, thread};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::{sync::oneshot, task::JoinHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::{folders::Folders, link::Link, turn::KeptCheckouts, upstream::Upstreams};
+use crate::{
+    client::Client,
+    config::{Config, EnvValue, Program},
+    connector::Consent,
+    proto::muster::{Hello, Offer},
+    sandbox::Sandbox,
+    types::WorkerId,
+};
+
+pub struct Options {
+    pub config: Config,
+    pub client: Client,
+    /// Shared by all workers of a data folder. Each works in a folder of its own inside it.
+    pub folder: PathBuf,
+    /// Files and folders that no tool or agent may see, besides `folder`.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A running worker. Dropping it starts a shutdown, without waiting for it.
+pub struct Worker {
+    sandbox: &'static str,
+    task: Option<JoinHandle<Result<()>>>,
+    stop: DropGuard,
+}
+
+/// What all of a worker's attempts use.
+struct Shared {
+    config: Config,
+    client: Client,
+    sandbox: Sandbox,
+    folders: Folders,
+    upstreams: Upstreams,
+    kept: KeptCheckouts,
+}
+
+impl Worker {
+    /// Returns once the server has welcomed the worker, or refused it. While the server is away, it waits.
+    pub async fn start(Options { config, client, folder, mut hidden }: Options) -> Result<Self> {
+        let consent = Consent::new(&config, &env::var("MUSTER_ALLOW").unwrap_or_default())
+            .map_err(|(entry, error)| anyhow!("`{entry}` in `[worker] allow` or MUSTER_ALLOW: {error}"))?;
+        hidden.push(std::path::absolute(&folder)?);
+        let id = WorkerId::generate();
+        let folders = Folders::open(&folder, id).with_context(|| format!("cannot work in {}", folder.display()))?;
+        let sandbox = match Sandbox::detect(hidden).await {
+            Ok(sandbox) => sandbox,
+            Err(error) => {
+                folders.close().await;
+                return Err(error);
+            }
+        };
+
+        let (sandbox_name, hello) = (sandbox.name(), hello(id, &config));
+        let (upstreams, kept) = (Upstreams::new(consent), KeptCheckouts::default());
+        let shared = Arc::new(Shared { config, client, sandbox, folders, upstreams, kept });
+        let (stop, (welcomed, welcome)) = (CancellationToken::new(), oneshot::channel());
+        let link = Link::new(shared.clone(), hello, welcomed, stop.clone());
+        let task = tokio::spawn(async move {
+            let ended = tokio::select! {
+                biased;
+                never = shared.folders.sweep_now_and_then() => match never {},
+                ended = link.run() => ended,
+            };
+            shared.folders.close().await;
+            ended
+        });
+        let mut worker = Self { sandbox: sandbox_name, task: Some(task), stop: stop.drop_guard() };
+        match welcome.await {
+            Ok(()) => Ok(worker),
+            Err(_) => Err(worker.stopped().await),
+        }
+    }
+
+    /// The name of the sandbox that its tools and agents run in.
+    pub fn sandbox(&self) -> &'static str {
+        self.sandbox
+    }
+
+    /// Waits for an end that the worker cannot recover from, such as a refused token. Safe to cancel.
+    pub async fn stopped(&mut self) -> anyhow::Error {
+        let ended = match &mut self.task {
+            Some(task) => task.await.unwrap_or_else(|panic| Err(panic.into())),
+            None => Ok(()),
+        };
+        self.task = None;
+        ended.err().unwrap_or_else(|| anyhow!("the worker has stopped"))
+    }
+
+    /// Ends the running work, hands it back to the server, and removes the worker's folder.
+    pub async fn shutdown(self) {
+        drop(self.stop);
+        if let Some(task) = self.task {
+            let _ = task.await;
+        }
+    }
+}
+
+fn hello(id: WorkerId, config: &Config) -> Hello {
+    let offer = |name: &str, program: &Program| {
+        let secrets = program.env.values().filter_map(|value| match value {
+            EnvValue::Secret(name) => Some(name.clone()),
+            EnvValue::Text(_) => None,
+        });
+        Offer { name: name.to_owned(), secrets: secrets.collect(), ..Offer::default() }
+    };
+    let tools = config.tools.iter().map(|(name, tool)| Offer {
+        connector: tool.repository.as_ref().map(|repository| repository.connector.to_string()).unwrap_or_default(),
+        protection: Some(tool::protection(tool, None)),
+        ..offer(name, &tool.program)
+    });
+    let cores = thread::available_parallelism().map_or(1, NonZero::get) as u32;
+    Hello {
+        worker_id: id.to_string(),
+        tools: tools.collect(),
+        agents: config.agents.iter().map(|(name, agent)| offer(name, &agent.program)).collect(),
+        slots: config.worker.slots.unwrap_or(cores.max(4)),
+        held: Vec::new(),
+    }
+}

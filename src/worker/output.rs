@@ -1,0 +1,90 @@
+//! Turning what a program printed into what goes back to the server: masked, bounded, and marked where it is cut.
+
+use serde_json::Value;
+
+use crate::{
+    git::Secrets,
+    sandbox::{Ending, Finished, Policy},
+    types::limits::{MIB, OUTPUT_BYTES, SECRET_BYTES},
+};
+
+/// How much of each stream a report or an error quotes.
+const TAIL_BYTES: usize = 16 * 1024;
+/// How much must be captured for [`tail`] to see a secret that its cut would split.
+pub const TAIL_CAPTURE: usize = TAIL_BYTES + SECRET_BYTES;
+
+pub fn tail(bytes: &[u8], secrets: &Secrets) -> String {
+    let start = bytes.len().saturating_sub(TAIL_BYTES);
+    let mark = if start > 0 { "[earlier output was left out]\n" } else { "" };
+    format!("{mark}{}", secrets.mask_from(bytes, start).trim_end())
+}
+
+/// How a program ended, with the limit that it met: the rest of a sentence that starts with its name.
+pub fn ending(ending: Ending, policy: &Policy) -> String {
+    let whole = |time: std::time::Duration| {
+        humantime::format_duration(std::time::Duration::from_millis(time.as_millis() as u64))
+    };
+    match ending {
+        Ending::TimedOut => format!("{ending} after {}", whole(policy.limits.wall)),
+        Ending::Idle => format!("{ending}, {}", whole(policy.limits.idle.unwrap_or_default())),
+        Ending::OutputLimit => format!("{ending}, {} MiB", OUTPUT_BYTES / MIB),
+        _ => ending.to_string(),
+    }
+}
+
+/// [`ending`], and the tail of stderr.
+pub fn complaint(finished: &Finished, policy: &Policy, secrets: &Secrets) -> String {
+    match tail(finished.stderr.as_bytes(), secrets).as_str() {
+        "" => ending(finished.ending, policy),
+        stderr => format!("{}: {stderr}", ending(finished.ending, policy)),
+    }
+}
+
+/// An agent's stdout. Replacing bytes that are not UTF-8 can take it past the limit that the sandbox held it to.
+pub fn reply(finished: &Finished, secrets: &Secrets) -> String {
+    let mut reply = secrets.mask(&finished.stdout);
+    if finished.ending == Ending::OutputLimit || reply.len() > OUTPUT_BYTES {
+        reply.truncate(reply.floor_char_boundary(TAIL_BYTES));
+        reply.push_str("\n[the rest was left out: the reply is over the output limit]");
+    }
+    reply
+}
+
+/// A tool's stdout as JSON: itself if it is JSON, and otherwise a string.
+pub fn json(stdout: &[u8], secrets: &Secrets) -> String {
+    let unmarked = stdout.strip_prefix("\u{feff}".as_bytes()).unwrap_or(stdout);
+    match serde_json::from_slice(unmarked) {
+        // Masked once parsed, since JSON has many spellings of one string.
+        Ok(value) => mask_value(value, secrets).to_string(),
+        Err(_) => Value::String(secrets.mask(stdout)).to_string(),
+    }
+}
+
+fn mask_value(value: Value, secrets: &Secrets) -> Value {
+    match value {
+        _ if secrets.is_empty() => value,
+        Value::String(text) => secrets.mask(text.as_bytes()).into(),
+        Value::Array(items) => items.into_iter().map(|item| mask_value(item, secrets)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, field)| (secrets.mask(key.as_bytes()), mask_value(field, secrets))).collect()
+        }
+        Value::Number(number) => {
+            let digits = number.to_string();
+            let masked = secrets.mask(digits.as_bytes());
+            if masked == digits { number.into() } else { masked.into() }
+        }
+        Value::Null | Value::Bool(_) => value,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_however_json_spells_it() {
+        let secrets = Secrets::new([("a".into(), "pä/ss".as_bytes()), ("b".into(), b"123456")]).unwrap();
+        let printed = br#"{"p\u00e4\/ss": ["<p\u00e4/ss>", 123456, 7]}"#;
+        assert_eq!(json(printed, &secrets), r#"{"***":["<***>","***",7]}"#);
+    }
+}

@@ -1,0 +1,109 @@
+//! Running a tool, as a node of its own or as a job's verifier.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use super::{
+    attempt::Attempt,
+    output,
+    workspace::{self, Workspace},
+};
+use crate::{
+    config::{Tool, ToolKind},
+    git,
+    proto::muster::{Protection, Repository, ToolCall, Verification, VerificationResult},
+    sandbox::{Policy, Stdin, Stdout},
+    types::limits::OUTPUT_BYTES,
+};
+
+/// What a tool that ran to its end had to say.
+enum Answer {
+    Json(String),
+    Verdict { pass: bool, report: String },
+}
+
+impl Answer {
+    fn into_json(self) -> String {
+        match self {
+            Self::Json(json) => json,
+            Self::Verdict { pass, report } => {
+                json!({"pass": pass, "score": u8::from(pass), "report": report}).to_string()
+            }
+        }
+    }
+}
+
+pub async fn call(attempt: &Attempt, call: ToolCall) -> Result<String> {
+    let tool = find(attempt, &call.tool)?;
+    let repository = tool.repository.as_ref().map(|repository| Repository {
+        name: "repository".into(),
+        connector: repository.connector.to_string(),
+        project: repository.project.clone(),
+        base_branch: repository.base_branch.clone().unwrap_or_default(),
+        ..Repository::default()
+    });
+    let (workspace, repositories) = Workspace::prepare(attempt, repository.as_slice()).await?;
+    workspace::check_out(repositories, None).await?;
+    let mut policy = attempt.policy(&tool.program, &workspace)?;
+    // A tool node's timeout is about this very call, and so may be longer than the tool's. A job's covers its whole loop.
+    policy.limits.wall = attempt.time_left().unwrap_or(policy.limits.wall);
+    match run(attempt, &call.tool, tool, &policy, call.input_json).await? {
+        Answer::Verdict { pass: false, report } => bail!(report),
+        answer => Ok(answer.into_json()),
+    }
+}
+
+pub async fn verify(attempt: &Attempt, verification: Verification) -> Result<VerificationResult> {
+    let tool = find(attempt, &verification.tool)?;
+    let enforced = protection(tool, verification.protection);
+    let guard = git::Protection::new(&enforced.protect, &enforced.unprotect)?;
+    let (workspace, repositories) = Workspace::prepare(attempt, &verification.repositories).await?;
+    let answer = match workspace::protected_changes(&repositories, &guard) {
+        Some(paths) => {
+            let report =
+                format!("These files are protected, and the work changes them:\n{paths}\nPut them back as they were.");
+            Answer::Verdict { pass: false, report: attempt.secrets.mask(report.as_bytes()) }
+        }
+        None => {
+            workspace::check_out(repositories, None).await?;
+            let policy = attempt.policy(&tool.program, &workspace)?;
+            run(attempt, &verification.tool, tool, &policy, verification.question_json).await?
+        }
+    };
+    Ok(VerificationResult { report_json: answer.into_json(), protection: Some(enforced) })
+}
+
+/// The stricter of the tool's protection and what was `fixed` for the job, so that neither can loosen the other.
+pub fn protection(tool: &Tool, fixed: Option<Protection>) -> Protection {
+    let Some(Protection { mut protect, mut unprotect }) = fixed else {
+        return Protection { protect: tool.protect.clone(), unprotect: tool.unprotect.clone() };
+    };
+    protect.retain(|pattern| !tool.protect.contains(pattern));
+    protect.extend(tool.protect.iter().cloned());
+    unprotect.retain(|pattern| tool.unprotect.contains(pattern));
+    Protection { protect, unprotect }
+}
+
+fn find<'a>(attempt: &'a Attempt, name: &str) -> Result<&'a Tool> {
+    attempt.shared.config.tools.get(name).with_context(|| format!("this worker has no tool `{name}`"))
+}
+
+async fn run(attempt: &Attempt, name: &str, tool: &Tool, policy: &Policy, input: String) -> Result<Answer> {
+    let secrets = &attempt.secrets;
+    let stdout = match tool.kind {
+        ToolKind::Command => Stdout::Capture { limit: OUTPUT_BYTES },
+        ToolKind::Check => Stdout::Tail { keep: output::TAIL_CAPTURE },
+    };
+    let finished = attempt.run(policy, &tool.program.argv, Stdin::Bytes(input.into()), stdout).await;
+    let finished = finished.with_context(|| format!("cannot run tool `{name}`"))?;
+    let pass = finished.ending.success();
+    if tool.kind == ToolKind::Command {
+        ensure!(pass, "tool `{name}` {}", output::complaint(&finished, policy, secrets));
+        return Ok(Answer::Json(output::json(&finished.stdout, secrets)));
+    }
+    let ending = if pass { "passed".into() } else { output::ending(finished.ending, policy) };
+    let mut report = vec![format!("The check `{name}` {ending}.")];
+    report.extend([&finished.stdout, finished.stderr.as_bytes()].map(|stream| output::tail(stream, secrets)));
+    report.retain(|part| !part.is_empty());
+    Ok(Answer::Verdict { pass, report: report.join("\n") })
+}

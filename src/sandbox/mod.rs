@@ -67,7 +67,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let wall = Duration::from_secs(30 * 60);
-        Self { wall, idle: None, memory_bytes: 8 << 30, max_processes: 4096, file_bytes: 16 << 30 }
+        Self { wall, idle: None, memory_bytes: 8 << 30, max_processes: 1024, file_bytes: 16 << 30 }
     }
 }
 

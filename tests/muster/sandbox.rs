@@ -54,7 +54,7 @@ probes! {
     processes::no_secret_is_in_an_argument,
     processes::memory_in_use_is_limited_and_reserved_memory_is_not,
     processes::processes_and_file_size_are_limited,
-    processes::a_replaced_binary_does_not_matter,
+    processes::the_helper_binary_is_out_of_reach_and_may_be_replaced,
     streams::exit_codes_and_signals_are_told_apart,
     streams::failure_to_start_names_the_program,
     streams::bytes_pass_unchanged,

@@ -34,7 +34,7 @@ use self::{
     spec::{Confinement, Spec},
     view::View,
 };
-use super::{Backend, FIXED_ROOT, Finished, Policy, Stdin, Stdout};
+use super::{Backend, Ending, FIXED_ROOT, Finished, Policy, Stdin, Stdout};
 
 #[derive(Debug)]
 pub struct Launcher {
@@ -75,7 +75,7 @@ impl Launcher {
         let root = tempfile::tempdir().context("cannot make a temporary folder")?;
         let mut policy = Policy::new(std::path::absolute(root.path())?);
         policy.limits.wall = Duration::from_secs(60);
-        let argv = ["/bin/sh", "-c", ": >probe"].map(OsString::from).into();
+        let argv = ["/bin/sh", "-c", ": >probe && chmod +x probe"].map(OsString::from).into();
         let done = self.run(policy, argv, Stdin::Empty, Stdout::Tail { keep: 0 }, &CancellationToken::new()).await?;
         ensure!(done.ending.success(), "a test command {}: {}", done.ending, done.stderr.trim());
         Ok(())
@@ -94,6 +94,9 @@ impl Launcher {
         cancel: &CancellationToken,
     ) -> Result<Finished> {
         let program = argv.first().context("the command is empty")?.to_string_lossy().into_owned();
+        if cancel.is_cancelled() {
+            return Ok(Finished { ending: Ending::Cancelled, stdout: Vec::new(), stderr: String::new() });
+        }
         let launcher = self.clone();
         let running = async {
             let started = tokio::task::spawn_blocking(move || launcher.start(policy, argv)).await??;

@@ -6,6 +6,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
     io::Read,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -41,13 +42,17 @@ pub fn environment(program: &OsStr, policy: &Policy, view: &mut View) -> BTreeMa
     }
     let mut finder = Finder { view, search: &search, found_in: Vec::new() };
     finder.allow_command(Path::new(program), policy);
+    // Every checkout needs git, wherever it is installed.
+    if !SYSTEM_PATH.iter().any(|folder| Path::new(folder).join("git").exists()) {
+        finder.allow_program(Path::new("git"), MAX_INTERPRETERS);
+    }
     let found_in = finder.found_in;
     search.retain(|folder| view.shows(folder) || found_in.contains(folder));
 
     let mut env = BTreeMap::from([
         ("PATH".to_owned(), env::join_paths(search).unwrap_or_default()),
         ("LANG".to_owned(), "C.UTF-8".into()),
-        // That file may hold tokens, so it is not shown, and git gives up on one that it cannot read.
+        // That file may be hidden, and git gives up on one that it cannot read.
         ("GIT_CONFIG_NOSYSTEM".to_owned(), "1".into()),
     ]);
     for name in TOOLCHAIN_VARIABLES {
@@ -104,8 +109,12 @@ impl Finder<'_> {
     fn allow_installation(&mut self, file: &Path) {
         let Some(folder) = file.parent() else { return };
         if is_rustup_proxy(file) {
-            let in_home = self.view.home().map(|home| home.join(".rustup"));
-            env::var_os("RUSTUP_HOME").map(PathBuf::from).or(in_home).inspect(|rustup| self.view.allow(rustup));
+            if let Some(toolchains) = self.tool_home("RUSTUP_HOME", ".rustup") {
+                self.view.allow(&toolchains);
+            }
+            if let Some(cargo) = self.tool_home("CARGO_HOME", ".cargo") {
+                self.view.allow_settings(&cargo.join("config.toml"));
+            }
         }
         if !self.view.shows(folder) {
             for part in installation(folder, self.view.home()) {
@@ -113,6 +122,10 @@ impl Finder<'_> {
             }
         }
         self.view.allow(file);
+    }
+
+    fn tool_home(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
+        env::var_os(variable).map(PathBuf::from).or_else(|| Some(self.view.home()?.join(in_home)))
     }
 }
 
@@ -147,7 +160,6 @@ fn venv_base(prefix: &Path) -> Option<PathBuf> {
 }
 
 fn is_rustup_proxy(file: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
     let identity = |file: &Path| fs::metadata(file).ok().map(|metadata| (metadata.dev(), metadata.ino()));
     identity(&file.with_file_name("rustup")).is_some_and(|rustup| Some(rustup) == identity(file))
 }

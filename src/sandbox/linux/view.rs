@@ -11,10 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store";
 
 /// What programs need from `/etc`. A final `*` matches any ending.
-const ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* passwd group nsswitch.conf hosts \
-    protocols services localtime timezone os-release debian_version locale.alias mime.types terminfo fonts \
-    ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates \
-    crypto-policies java* python* perl php* R maven/m2.conf maven/logging";
+const ETC: &str = "alternatives ld.so.cache ld-musl-* passwd group nsswitch.conf hosts protocols services localtime \
+    timezone os-release debian_version terminfo fonts mime.types apache2/mime.types httpd/conf/mime.types \
+    gitattributes ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust \
+    ca-certificates crypto-policies java* python* perl php* R maven/m2.conf maven/logging";
 
 /// Relative to a home folder.
 const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker/config.json .netrc .git-credentials .gitconfig \
@@ -26,6 +26,8 @@ const CREDENTIALS: &str = ".ssh .gnupg .aws .azure .kube .docker/config.json .ne
 
 const SYSTEM_CREDENTIALS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private \
     /etc/pki/tls/private /usr/local/etc/ssh /usr/etc/npmrc /usr/local/etc/npmrc /usr/local/etc/gitconfig";
+
+const SECRET_WORDS: [&str; 6] = ["token", "pass", "secret", "key", "header", "[env"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -67,6 +69,7 @@ impl View {
         }
         view.hide_credentials(read);
         SYSTEM.split(' ').map(PathBuf::from).chain(etc()).for_each(|path| view.allow(&path));
+        view.allow_settings(Path::new("/etc/gitconfig"));
         // A system account's home may be a folder of programs, such as /usr/sbin.
         if let Some(home) = view.home.clone().filter(|home| !home.ends_with("bin") && !home.ends_with("sbin")) {
             view.hide(&home);
@@ -88,6 +91,18 @@ impl View {
         let Ok(real) = self.reach(path) else { return };
         if *self.layers.entry(real).or_insert(Access::Read) == Access::Read {
             self.named.insert(path.to_owned());
+        }
+    }
+
+    /// Allows a settings file, unless it seems to hold a credential. Under Landlock a hidden file can be found but not
+    /// opened, and cargo and libgit2 give up on one.
+    pub fn allow_settings(&mut self, file: &Path) {
+        let Ok(text) = fs::read_to_string(file) else { return };
+        let suspect = |line: &str| {
+            line.contains("://") && line.contains('@') || SECRET_WORDS.iter().any(|word| line.contains(word))
+        };
+        if !text.to_lowercase().lines().any(suspect) {
+            self.allow(file);
         }
     }
 

@@ -105,7 +105,7 @@ fn as_worker_with_home(rig: &Rig, path: &[&str]) -> Option<String> {
         .chain(env::split_paths(&env::var("PATH").unwrap()).collect::<Vec<_>>());
     let mut worker = Command::new(&test[0]);
     worker.args(&test[1..]).env("PROBE_HOME", &home).env("HOME", &home).env("PATH", env::join_paths(path).unwrap());
-    let output = worker.env_remove("RUSTUP_HOME").output().unwrap();
+    let output = worker.env_remove("RUSTUP_HOME").env_remove("CARGO_HOME").output().unwrap();
     assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     None
 }
@@ -143,13 +143,18 @@ pub async fn a_script_in_the_root_cannot_widen_the_view(rig: Rig) {
 pub async fn toolchain_folders_are_found_through_home(mut rig: Rig) {
     rig.write("home/.rustup/settings.toml", "toolchain ");
     rig.write("home/.m2/repository/jar", "jar");
-    rig.script("home/.cargo/bin/rustup", "#!/bin/sh\ncat $HOME/.rustup/settings.toml $HOME/.m2/repository/jar\n");
+    rig.script("home/.cargo/bin/rustup", "#!/bin/sh\ncat $HOME/.rustup/settings.toml $HOME/.m2/repository/jar $1; :\n");
     symlink("rustup", rig.top.join("home/.cargo/bin/cargo")).unwrap();
 
     let Some(home) = as_worker_with_home(&rig, &[".cargo/bin"]) else { return };
     let home = Path::new(&home);
     rig.policy.read = vec![home.join(".m2")];
     assert_eq!(stdout_of(rig.exec(&["cargo"]).await.unwrap()), "toolchain jar");
+    for (settings, shown) in [("[build]\njobs = 1", true), ("[registry]\ntoken = 'x'", false)] {
+        fs::write(home.join(".cargo/config.toml"), settings).unwrap();
+        let printed = stdout_of(rig.exec(&["cargo", home.join(".cargo/config.toml").to_str().unwrap()]).await.unwrap());
+        assert_eq!(printed.contains(settings), shown);
+    }
     rig.policy.read.extend([home.join(".cargo"), home.join(".rustup")]);
     assert_eq!(rig.prints("cargo").await, "toolchain jar");
 }

@@ -142,6 +142,9 @@ pub async fn no_descendant_survives_any_ending(mut rig: Rig) {
     assert_eq!(tokio::join!(running, stopping).0.unwrap().ending, Ending::Cancelled);
     assert!(daemon.is_gone());
 
+    let late = rig.sandbox.run(&rig.policy, &["touch", "late"], Stdin::Empty, Stdout::Tail { keep: 0 }, &cancel);
+    assert!(late.await.unwrap().ending == Ending::Cancelled && !rig.policy.root.join("late").exists());
+
     let mut daemon = Daemon::expect(&rig.policy.root);
     tokio::select! {
         done = rig.sh(&stays) => panic!("{done:?}"),
@@ -229,10 +232,11 @@ pub async fn processes_and_file_size_are_limited(mut rig: Rig) {
     assert_eq!(fs::metadata(rig.policy.root.join("big")).unwrap().len(), 1000);
 }
 
-pub async fn a_replaced_binary_does_not_matter(mut rig: Rig) {
+pub async fn the_helper_binary_is_out_of_reach_and_may_be_replaced(mut rig: Rig) {
     let binary = rig.top.join("muster");
     copy(Path::new(MUSTER), &binary);
     rig.sandbox = Sandbox::detect_with(vec![], &binary, Some(rig.backend)).await.unwrap();
+    rig.refuses(&["chmod 0 /proc/$PPID/exe", "echo >>/proc/$PPID/exe"]).await;
     fs::rename(rig.write("upgrade", "not a program"), binary).unwrap();
     assert_eq!(rig.prints("echo ran").await, "ran\n");
 }

@@ -18,7 +18,7 @@ use std::{
 
 use libc::{c_long, seccomp_notif, seccomp_notif_resp};
 use rustix::{
-    fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_NOW},
+    fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW},
     io::Errno,
 };
 
@@ -162,13 +162,14 @@ impl Caller {
             return self.descriptor(at);
         }
         let follow = if flags & libc::AT_SYMLINK_NOFOLLOW == 0 { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let how = OFlags::PATH | OFlags::CLOEXEC | follow;
-        Ok(match path.strip_prefix("/proc/self") {
-            // The C library names descriptors this way, and means its own.
-            Ok(own) => rustix::fs::open(self.0.join(own), how, Mode::empty())?,
-            Err(_) if path.is_absolute() => rustix::fs::open(path, how, Mode::empty())?,
-            Err(_) => rustix::fs::openat(self.descriptor(at)?, path, how, Mode::empty())?,
-        })
+        let (at, path) = match through_descriptor(&path) {
+            Some((fd, rest)) if rest.as_os_str().is_empty() => return self.descriptor(fd),
+            Some(relative) => relative,
+            None => (if path.is_absolute() { libc::AT_FDCWD as u64 } else { at }, &*path),
+        };
+        // Any other link of `/proc` would be followed with our rights, to our own binary for one.
+        let (how, resolve) = (OFlags::PATH | OFlags::CLOEXEC | follow, ResolveFlags::NO_MAGICLINKS);
+        Ok(rustix::fs::openat2(self.descriptor(at)?, path, how, Mode::empty(), resolve)?)
     }
 
     fn descriptor(&self, fd: u64) -> io::Result<OwnedFd> {
@@ -206,4 +207,10 @@ impl Caller {
         });
         Ok(Timestamps { last_access, last_modification })
     }
+}
+
+/// Splits a path that starts at one of the caller's descriptors, as the C library's often do.
+fn through_descriptor(path: &Path) -> Option<(u64, &Path)> {
+    let mut parts = ["/proc/self/fd", "/dev/fd"].iter().find_map(|own| path.strip_prefix(own).ok())?.iter();
+    Some((parts.next()?.to_str()?.parse().ok()?, parts.as_path()))
 }

@@ -176,6 +176,8 @@ fn remove(tree: &Path) {
     if fs::remove_dir_all(tree).is_ok() {
         return;
     }
+    // Our own `chmod` goes through the guard too, which must be able to read our memory.
+    let _ = process::set_dumpable_behavior(DumpableBehavior::Dumpable);
     let mut folders = vec![tree.to_owned()];
     while let Some(folder) = folders.pop() {
         let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));

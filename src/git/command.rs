@@ -51,7 +51,7 @@ impl Git {
     /// Git in `git_dir`, with nothing of this machine's configuration or this process's environment.
     pub fn at(git_dir: &Path) -> Self {
         let mut git = Self::as_user();
-        git.command.env_clear().process_group(0);
+        git.command.env_clear().current_dir("/").process_group(0);
         #[cfg(target_os = "linux")]
         // SAFETY: one system call, with no allocation.
         unsafe {
@@ -71,7 +71,11 @@ impl Git {
             .set("gc.auto", "0")
     }
 
-    pub fn bounded(mut self) -> Self {
+    pub fn bounded(self) -> Self {
+        self.within(BOUNDED_MEMORY, BOUNDED_CPU_SECONDS)
+    }
+
+    pub fn within(mut self, memory_bytes: u64, cpu_seconds: u64) -> Self {
         let cap = |resource, most: u64| {
             let most = Some(rustix::process::getrlimit(resource).current.map_or(most, |now| now.min(most)));
             rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })
@@ -79,8 +83,9 @@ impl Git {
         // SAFETY: system calls only, with no allocation.
         unsafe {
             self.command.pre_exec(move || {
-                cap(Resource::Data, BOUNDED_MEMORY)?;
-                Ok(cap(Resource::Cpu, BOUNDED_CPU_SECONDS)?)
+                cap(Resource::Core, 0)?;
+                cap(Resource::Data, memory_bytes)?;
+                Ok(cap(Resource::Cpu, cpu_seconds)?)
             });
         }
         self
@@ -125,7 +130,7 @@ impl Git {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut child = self.command.spawn().map_err(|error| Error::Failed(format!("cannot start git: {error}")))?;
+        let mut child = self.command.spawn().map_err(|error| Error::Local(format!("cannot start git: {error}")))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
         let stdin = child.stdin.take();
         let stdout = child.stdout.take().expect("stdout is piped");

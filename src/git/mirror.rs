@@ -20,8 +20,8 @@ const PACKS: usize = 32;
 
 pub struct Mirror {
     git_dir: PathBuf,
-    /// For each branch, its tip and when the fetch that found it began. Held while fetching.
-    tips: Mutex<HashMap<String, (CommitId, Instant)>>,
+    /// For each branch, what its last fetch found and when that began. Held while fetching.
+    tips: Mutex<HashMap<String, (Result<CommitId>, Instant)>>,
 }
 
 impl Mirror {
@@ -39,20 +39,22 @@ impl Mirror {
         self.git_dir.join("objects")
     }
 
-    /// Where `branch` (if empty, the default branch) is now. Callers that wait at the same time share one fetch.
+    /// Where `branch` (if empty, the default branch) is now. Callers that wait at the same time share one fetch,
+    /// and its failure.
     pub async fn tip(&self, remote: &Remote, branch: &str) -> Result<CommitId> {
         let asked = Instant::now();
         let source = if branch.is_empty() { "HEAD".to_owned() } else { branch_ref(branch)? };
         let mut tips = self.tips.lock().await;
         if let Some((tip, _)) = tips.get(branch).filter(|(_, began)| *began > asked) {
-            return Ok(tip.clone());
+            return tip.clone();
         }
         let began = Instant::now();
-        let Some(tip) = self.fetch(remote, &source).await? else {
-            return Err(missing_branch(remote, branch, &remote.branches().await?));
+        let tip = match self.fetch(remote, &source).await.transpose() {
+            Some(tip) => tip,
+            None => remote.branches().await.and_then(|branches| Err(missing_branch(remote, branch, &branches))),
         };
         tips.insert(branch.to_owned(), (tip.clone(), began));
-        Ok(tip)
+        tip
     }
 
     /// Makes sure of `commit`, which was once the tip of `branch`.

@@ -20,7 +20,7 @@ pub use remote::Remote;
 pub use repo::Repo;
 pub use secrets::Secrets;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// The remote did not answer. It may later.
     #[error("{0}")]
@@ -30,10 +30,17 @@ pub enum Error {
     Refused(String),
     #[error("{0}")]
     Failed(String),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
+    /// A fault of this machine, not of the remote or the work.
+    #[error("{0}")]
+    Local(String),
     #[error(transparent)]
     Malformed(#[from] crate::types::Malformed),
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Local(error.to_string())
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

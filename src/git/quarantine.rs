@@ -54,7 +54,9 @@ impl Repo {
 
         let list = self.git().bounded().args(["rev-list", "--objects", &format!("{base}..{head}"), "--"]);
         let compare = ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none"];
-        let compare = self.git().bounded().args(compare).args([base.as_str(), head.as_str(), "--"]);
+        // Ample for as many changes as the limit allows. Trees that nest copies of each other meet it in seconds.
+        let compare =
+            self.git().within(CHECKPOINT_BYTES / 2, 10).args(compare).args([base.as_str(), head.as_str(), "--"]);
         let (objects, changes) = tokio::join!(list.run(), compare.run());
         work.objects = objects.map_err(|error| refused("are incomplete", error))?;
         work.changes = parse_changes(&changes.map_err(|error| refused("change too many files", error))?);

@@ -34,7 +34,7 @@ const FINAL_ANSWERS: &[(&str, &str)] = &[
     ("' not found", "there is no such project"),
     ("does not appear to be a git repository", "there is no such project"),
     ("is this a git repository?", "there is no such project"),
-    ("certificate", "its certificate is not trusted: set SSL_CERT_FILE for the worker"),
+    ("certificate ", "its certificate is not trusted: set SSL_CERT_FILE for the worker"),
     ("rejected]", "it refused the branch"),
 ];
 

@@ -17,7 +17,7 @@ use super::{
     workspace::{Checkout, STATE, WORK, Workspace},
 };
 use crate::{
-    git::{self, Repo},
+    git::{self, Repo, Secrets},
     proto::muster::{NewPart, Part, RepositoryHead, Turn},
     sandbox::{Ending, Policy, Stdin, Stdout},
     types::{
@@ -49,7 +49,7 @@ pub async fn save(
 ) -> Result<(Vec<RepositoryHead>, Option<NewPart>)> {
     let scratch = attempt.shared.folders.scratch()?;
     let mut packer = Packer { attempt, policy: Policy { env: identity, ..workspace.policy() }, room: CHECKPOINT_BYTES };
-    let message = attempt.secrets.mask(commit_message(turn).as_bytes());
+    let message = commit_message(turn, &attempt.secrets);
     let bundle = |checkout: &Checkout| scratch.path.join(format!("{}.bundle", checkout.name));
     let mut heads = Vec::new();
     for checkout in &workspace.checkouts {
@@ -142,13 +142,15 @@ impl Packer<'_> {
 fn is_empty(folder: &Path) -> bool {
     match fs::symlink_metadata(folder) {
         Ok(found) => found.is_dir() && fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()),
-        Err(_) => true,
+        // The agent removed it, and its next turn will expect it.
+        Err(_) => fs::create_dir(folder).is_ok(),
     }
 }
 
 /// The first turn's message opens with the goal. Later ones open with a report, which makes a poor subject.
-fn commit_message(turn: &Turn) -> String {
-    let goal = turn.message.lines().find(|line| !line.trim().is_empty()).filter(|_| turn.number == 1);
+fn commit_message(turn: &Turn, secrets: &Secrets) -> String {
+    let message = secrets.mask(turn.message.as_bytes());
+    let goal = message.lines().find(|line| !line.trim().is_empty()).filter(|_| turn.number == 1);
     let subject = goal.map_or_else(|| format!("Revise the work in turn {}", turn.number), |goal| text::line(goal, 72));
     format!("{subject}\n\nMuster-Job: {}", turn.job_id)
 }

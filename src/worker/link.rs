@@ -11,7 +11,7 @@ use futures_util::{FutureExt, future::FusedFuture};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
-    time::{self, Interval, MissedTickBehavior},
+    time::{self, Instant, Interval, MissedTickBehavior},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +29,8 @@ pub const REDIAL: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_millis(500))
     .with_jitter()
     .without_max_times();
+/// A stream that ends sooner than this does not reset the pauses.
+const SETTLED: Duration = Duration::from_secs(1);
 /// How long a stopping worker waits for its results to be acknowledged.
 const FAREWELL: Duration = Duration::from_secs(3);
 
@@ -89,6 +91,7 @@ impl Link {
         loop {
             let (requests, outgoing) = mpsc::unbounded_channel();
             let mut session = Session { requests, heartbeat: None };
+            let dialled = Instant::now();
             let Err(status) = self.serve(&mut session, outgoing).await else { return Ok(()) };
             let welcomed = session.heartbeat.is_some();
             match status.code() {
@@ -98,7 +101,7 @@ impl Link {
                 Code::InvalidArgument | Code::Unimplemented if !welcomed => {
                     bail!("the server refused this worker: {}", status.message())
                 }
-                _ if welcomed => (pauses, warned) = (REDIAL.build(), false),
+                _ if welcomed && dialled.elapsed() > SETTLED => (pauses, warned) = (REDIAL.build(), false),
                 _ if !warned => {
                     tracing::warn!("cannot reach the server, and will keep trying: {}", status.message());
                     warned = true;

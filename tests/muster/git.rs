@@ -265,3 +265,13 @@ async fn a_persons_checkout_is_made_only_from_a_sound_bundle() {
     assert!(bench.export(&work.head).await.unwrap_err().to_string().contains("not an empty folder"));
     assert_eq!(fs::read(bench.path("mine/a")).unwrap(), b"two\n");
 }
+
+#[tokio::test]
+async fn a_few_trees_that_describe_a_billion_files_are_refused() {
+    let script = r#"entry="100644 blob $(git rev-parse HEAD:a)"
+        for depth in $(seq 9); do
+          tree=$(for n in $(seq 10); do printf '%s\t%s\n' "$entry" $n; done | git mktree); entry="040000 tree $tree"
+        done
+        git update-ref HEAD $(git commit-tree -p HEAD -m Work $tree)"#;
+    assert_refused(Bench::new().await.work(script).await, "too many files");
+}

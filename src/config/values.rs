@@ -84,13 +84,13 @@ pub fn secret_name(text: String) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("must name a secret") } else { Ok(text) }
 }
 
-/// A pattern over paths as git lists them. One that could never match would protect nothing, so it is refused.
+/// A pattern as in `.gitignore`. One that could never match would protect nothing, so it is refused.
 pub fn glob(pattern: &str) -> Result<String, String> {
     globset::Glob::new(pattern).map_err(|error| error.to_string())?;
     if pattern.starts_with('!') {
-        return Err(format!("`{pattern}` cannot be negated; list exceptions in `unprotect`"));
+        return Err(format!("`{pattern}` cannot be negated; list only the paths that you mean"));
     }
-    if pattern.split('/').any(|part| matches!(part, "" | "." | "..")) {
+    if pattern.trim().is_empty() || pattern.contains("//") || pattern.split('/').any(|part| part == "..") {
         return Err(format!("`{pattern}` matches no file; write it from the repository's root, as in \"tests/**\""));
     }
     Ok(pattern.to_owned())
@@ -124,7 +124,7 @@ pub fn location(text: &str, folder: &Path) -> Result<String, String> {
     if !text.contains("://") {
         // To git, a colon before the first slash means `host:path`.
         if text.split('/').next().is_some_and(|first| first.contains(':')) {
-            return Err("must be a URL with its scheme, such as \"https://example.com\", or a folder".into());
+            return Err("must be an https or http URL, or a folder; SSH is not supported".into());
         }
         return path_text(&path(text, folder)?);
     }
@@ -137,6 +137,7 @@ pub fn location(text: &str, folder: &Path) -> Result<String, String> {
     }
     match url.scheme() {
         "file" => path_text(&url.to_file_path().map_err(|()| "must name a folder on this machine")?),
-        _ => Ok(text.trim().trim_end_matches('/').to_owned()),
+        "https" | "http" => Ok(text.trim().trim_end_matches('/').to_owned()),
+        other => Err(format!("`{other}` URLs are not supported; use https, http or a folder")),
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::{
-    proto::rules::Violation,
+    proto::rules::{MAX_VIOLATIONS, Violation},
     types::{limits, text},
 };
 
@@ -25,6 +25,45 @@ impl From<Flaw> for Violation {
     fn from(flaw: Flaw) -> Self {
         Self { field: flaw.field, message: format!("{}; {}", flaw.message, flaw.hint) }
     }
+}
+
+/// Flaws or problems, of which only the first [`MAX_VIOLATIONS`] are kept.
+#[derive(Debug)]
+pub struct Report<T>(Vec<T>);
+
+impl<T> Report<T> {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn push(&mut self, item: T) {
+        if !self.is_full() {
+            self.0.push(item);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() == MAX_VIOLATIONS
+    }
+
+    pub fn items(&self) -> &[T] {
+        &self.0
+    }
+
+    pub fn into_items(self) -> Vec<T> {
+        self.0
+    }
+}
+
+impl<T> FromIterator<T> for Report<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(items.into_iter().take(MAX_VIOLATIONS).collect())
+    }
+}
+
+/// What follows a report that is full.
+pub fn cut_short() -> Flaw {
+    Flaw::new("", format!("stopped after {MAX_VIOLATIONS} problems"), "fix these, then check again")
 }
 
 /// The user's text, fit for a message.

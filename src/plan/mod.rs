@@ -12,6 +12,7 @@ mod template;
 pub use model::*;
 pub use template::{FillError, JsonTemplate, Scope, Template};
 
+use self::flaw::Report;
 use crate::proto::{gibson::mission::v1::MissionDefinition, rules::Violation};
 
 /// A mission file that loaded.
@@ -42,11 +43,14 @@ pub fn load(source: &str) -> Result<Mission, Vec<Problem>> {
     let (definition, file) = file::read(source)?;
     match compile::plan(&definition) {
         Ok(plan) if file.is_sound() => Ok(Mission { definition, plan }),
-        compiled => Err(file.problems(compiled.err().unwrap_or_default())),
+        compiled => Err(file.problems(&compiled.err().unwrap_or_else(Report::new))),
     }
 }
 
 /// Checks a definition, wherever it came from.
 pub fn compile(definition: &MissionDefinition) -> Result<Plan, Vec<Violation>> {
-    compile::plan(definition).map_err(|flaws| flaws.into_iter().map(Violation::from).collect())
+    compile::plan(definition).map_err(|flaws| {
+        let mark = flaws.is_full().then(flaw::cut_short);
+        flaws.into_items().into_iter().chain(mark).map(Violation::from).collect()
+    })
 }

@@ -24,7 +24,11 @@ pub struct Violation {
     pub message: String,
 }
 
-/// Every breach in `message` and the messages inside it. A mission inside it is left to `plan::compile`.
+/// Past this many, a report would only let a small request fill the memory.
+pub const MAX_VIOLATIONS: usize = 1_000;
+
+/// The breaches in `message` and the messages inside it, up to [`MAX_VIOLATIONS`].
+/// A mission inside it is left to `plan::compile`.
 pub fn check<M: Name>(message: &M) -> Vec<Violation> {
     let mut walk = Walk::default();
     if let Some(fields) = CHECKED.get(&M::full_name()) {
@@ -122,6 +126,9 @@ impl Walk {
     fn message(&mut self, fields: &[Checked], message: &[u8]) {
         let parent = self.path.len();
         for Checked { field, rule, inner } in fields {
+            if self.violations.len() == MAX_VIOLATIONS {
+                return;
+            }
             push_key(&mut self.path, field.name());
             if let Some(message) = rule.as_ref().and_then(|rule| breach(field, rule, message)) {
                 self.violations.push(Violation { field: self.path.clone(), message });

@@ -15,7 +15,7 @@ use super::outline::Outline;
 use crate::{
     plan::{
         Edge, NodeIndex,
-        flaw::{Flaw, quoted},
+        flaw::{Flaw, Report, quoted},
     },
     proto::gibson::mission::v1::{MissionDefinition, mission_node::Config},
     types::text,
@@ -61,7 +61,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn new(definition: &MissionDefinition, outline: &Outline<'_>, flaws: &mut Vec<Flaw>) -> Self {
+    pub fn new(definition: &MissionDefinition, outline: &Outline<'_>, flaws: &mut Report<Flaw>) -> Self {
         let links = links(definition, outline, flaws);
         let count = outline.nodes.len();
         let mut vertices = DiGraph::new();
@@ -142,7 +142,7 @@ impl Graph {
         failed
     }
 
-    fn report_cycles(&self, outline: &Outline<'_>, flaws: &mut Vec<Flaw>) {
+    fn report_cycles(&self, outline: &Outline<'_>, flaws: &mut Report<Flaw>) {
         for component in kosaraju_scc(&self.vertices) {
             let Some(cycle) = self.cycle_in(&component) else { continue };
             let nodes: Vec<usize> = cycle.iter().chain(cycle.first()).map(|vertex| self.vertices[*vertex]).collect();
@@ -173,7 +173,13 @@ impl Graph {
     }
 
     /// In a cycle every node has inputs and outputs, which is no news.
-    fn check_points(&self, mission: &MissionDefinition, outline: &Outline<'_>, has_cycle: bool, flaws: &mut Vec<Flaw>) {
+    fn check_points(
+        &self,
+        mission: &MissionDefinition,
+        outline: &Outline<'_>,
+        has_cycle: bool,
+        flaws: &mut Report<Flaw>,
+    ) {
         let lists =
             [("entry_points", &mission.entry_points, Incoming), ("exit_points", &mission.exit_points, Outgoing)];
         for (list, ids, direction) in lists {
@@ -219,7 +225,7 @@ fn sort(vertices: &DiGraph<usize, ()>) -> Vec<Vertex> {
     sorted
 }
 
-fn links(definition: &MissionDefinition, outline: &Outline<'_>, flaws: &mut Vec<Flaw>) -> Links {
+fn links(definition: &MissionDefinition, outline: &Outline<'_>, flaws: &mut Report<Flaw>) -> Links {
     let mut links = Links::new();
     for (node, declared) in outline.nodes.iter().enumerate() {
         // A list with a branch names the nodes that follow this one; any other, the nodes that it waits for.

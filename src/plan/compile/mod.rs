@@ -1,5 +1,6 @@
 //! Checks a `MissionDefinition` and builds its [`Plan`]. It carries on after a flaw, so that all are reported at once.
 
+mod cel;
 mod graph;
 mod job;
 mod kinds;
@@ -16,10 +17,10 @@ use std::{
 use prost::Message;
 use prost_reflect::DynamicMessage;
 
-use self::{graph::Graph, outline::Outline};
+use self::{cel::Expression, graph::Graph, outline::Outline};
 use super::{
     Node, NodeIndex, Plan,
-    flaw::{self, Flaw, quoted},
+    flaw::{self, Flaw, Report, quoted},
 };
 use crate::{
     proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules},
@@ -28,12 +29,12 @@ use crate::{
 
 const SEE_DOCS: &str = "docs/missions.md describes each field";
 
-pub fn plan(definition: &MissionDefinition) -> Result<Plan, Vec<Flaw>> {
+pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     if definition.encoded_len() > limits::DEFINITION_BYTES {
-        return Err(vec![Flaw::new("", flaw::too_large(), flaw::SHRINK)]);
+        return Err(Report::from_iter([Flaw::new("", flaw::too_large(), flaw::SHRINK)]));
     }
-    let mut flaws = Vec::new();
-    let outline = Outline::new(definition, &mut flaws).map_err(|flaw| vec![flaw])?;
+    let mut flaws = Report::new();
+    let outline = Outline::new(definition, &mut flaws).map_err(|flaw| Report::from_iter([flaw]))?;
     let graph = Graph::new(definition, &outline, &mut flaws);
     let mut compiler = Compiler {
         outline: &outline,
@@ -41,6 +42,8 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Vec<Flaw>> {
         current: 0,
         flaws,
         uses: Vec::new(),
+        used: HashSet::new(),
+        expressions: Vec::new(),
         variables: BTreeSet::new(),
         unsupported: Vec::new(),
     };
@@ -48,7 +51,9 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Vec<Flaw>> {
     let nodes: Vec<Option<Node>> = graph.order.iter().map(|declared| compiler.node(*declared)).collect();
     compiler.check_uses();
 
-    let Compiler { mut flaws, variables, unsupported, .. } = compiler;
+    let Compiler { flaws, expressions, variables, unsupported, .. } = compiler;
+    let mut flaws = flaws.into_items();
+    flaws.extend(cel::check(&expressions));
     let reported: HashSet<String> = flaws.iter().map(|flaw| flaw.field.clone()).collect();
     let breaches = rules::check(definition).into_iter().filter(|breach| !reported.contains(&breach.field));
     flaws.extend(breaches.map(|breach| Flaw::new(breach.field, breach.message, SEE_DOCS)));
@@ -57,7 +62,7 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Vec<Flaw>> {
             let index = nodes.iter().enumerate().map(|(index, node)| (node.id.clone(), index)).collect();
             Ok(Plan { name: definition.name.clone(), nodes, index, variables, unsupported })
         }
-        _ => Err(flaws),
+        _ => Err(flaws.into_iter().collect()),
     }
 }
 
@@ -74,8 +79,11 @@ struct Compiler<'a> {
     graph: &'a Graph,
     /// The node being compiled.
     current: usize,
-    flaws: Vec<Flaw>,
+    flaws: Report<Flaw>,
     uses: Vec<Use>,
+    /// The source and user of each of `uses`.
+    used: HashSet<(usize, usize)>,
+    expressions: Vec<Expression>,
     variables: BTreeSet<String>,
     unsupported: Vec<String>,
 }
@@ -112,8 +120,16 @@ impl Compiler<'_> {
 
     /// Notes that the current node needs the output of `source`, which must turn out to be its ancestor.
     fn use_output(&mut self, source: usize, field: String) -> NodeIndex {
-        self.uses.push(Use { source, user: self.current, field });
+        if self.used.insert((source, self.current)) {
+            self.uses.push(Use { source, user: self.current, field });
+        }
         self.graph.index[source]
+    }
+
+    /// Queues an expression for [`cel::check`].
+    fn expression(&mut self, field: String, source: &str) -> String {
+        self.expressions.push(Expression { field, source: source.to_owned() });
+        source.to_owned()
     }
 
     fn check_uses(&mut self) {

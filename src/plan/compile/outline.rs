@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::HashMap};
 
 use crate::{
-    plan::flaw::{self, Flaw, quoted},
+    plan::flaw::{self, Flaw, Report, quoted},
     proto::{
         gibson::mission::v1::{MissionDefinition, MissionNode, mission_node::Config},
         rules::push_key,
@@ -32,7 +32,7 @@ pub struct Outline<'a> {
 
 impl<'a> Outline<'a> {
     /// Fails if the definition is past a limit.
-    pub fn new(definition: &'a MissionDefinition, flaws: &mut Vec<Flaw>) -> Result<Self, Flaw> {
+    pub fn new(definition: &'a MissionDefinition, flaws: &mut Report<Flaw>) -> Result<Self, Flaw> {
         let mut outline = Self {
             nodes: Vec::new(),
             children: Vec::new(),
@@ -51,7 +51,7 @@ impl<'a> Outline<'a> {
         Ok(outline)
     }
 
-    fn add(&mut self, declared: Declared<'a>, depth: usize, flaws: &mut Vec<Flaw>) -> Result<(), Flaw> {
+    fn add(&mut self, declared: Declared<'a>, depth: usize, flaws: &mut Report<Flaw>) -> Result<(), Flaw> {
         let (place, path, node) = (self.nodes.len(), declared.path.clone(), declared.node);
         if place == limits::NODES {
             let message = format!("the mission is over the limit of {} nodes", limits::NODES);
@@ -85,7 +85,7 @@ impl<'a> Outline<'a> {
     }
 
     /// Like [`Self::get`], and reports an id that names no node.
-    pub fn resolve(&self, id: &str, field: impl FnOnce() -> String, flaws: &mut Vec<Flaw>) -> Option<usize> {
+    pub fn resolve(&self, id: &str, field: impl FnOnce() -> String, flaws: &mut Report<Flaw>) -> Option<usize> {
         let found = self.get(id);
         if found.is_none() {
             let left = self.suggestions_left.replace(self.suggestions_left.get().saturating_sub(1));

@@ -1,4 +1,4 @@
-//! The languages inside a mission's strings: templates, JSON and CEL.
+//! The values that a node is given: templates, JSON inputs and typed context.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,6 @@ use crate::{
     },
     types::{limits, text},
 };
-
-const EXPRESSION_BYTES: usize = 4096;
 
 impl Compiler<'_> {
     pub(super) fn template(&mut self, source: &str, field: &dyn Fn() -> String) -> Template {
@@ -74,21 +72,6 @@ impl Compiler<'_> {
         };
         let object = values.iter().map(entry).collect();
         JsonTemplate::parse(object, |key, source| self.template(source, &|| field(key)))
-    }
-
-    /// Checks the syntax only: what the names hold is known when it runs.
-    pub(super) fn expression(&mut self, field: String, source: &str) -> String {
-        let hint = "write a CEL expression, such as `nodes.scan.findings_count > 0`";
-        if source.trim().is_empty() {
-            self.flaw(field, "is required", hint);
-        } else if source.len() > EXPRESSION_BYTES {
-            self.flaw(field, format!("is over the limit of {EXPRESSION_BYTES} bytes"), "move the logic into a tool");
-        } else if let Err(errors) = cel::parser::Parser::new().max_recursion_depth(limits::NESTING as u16).parse(source)
-        {
-            let cause = errors.errors.first().map(|error| format!("column {}: {}", error.pos.1, error.msg));
-            self.flaw(field, format!("is not valid CEL ({})", text::line(&cause.unwrap_or_default(), 120)), hint);
-        }
-        source.to_owned()
     }
 }
 

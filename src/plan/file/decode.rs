@@ -12,23 +12,23 @@ use super::{
 use crate::{
     plan::{
         Problem,
-        flaw::{Flaw, quoted},
+        flaw::{Flaw, Report, quoted},
     },
-    proto::rules::push_key,
+    proto::rules::{MAX_VIOLATIONS, push_key},
     types::text,
 };
 
 pub struct Decoder {
     path: String,
     /// Values that could not be read, and are left unset.
-    pub flaws: Vec<Flaw>,
+    pub flaws: Report<Flaw>,
     /// Keys that are unknown, or given twice.
-    pub problems: Vec<Problem>,
+    pub problems: Report<Problem>,
 }
 
 impl Decoder {
-    pub fn new(problems: Vec<Problem>) -> Self {
-        Self { path: String::new(), flaws: Vec::new(), problems }
+    pub fn new(problems: Report<Problem>) -> Self {
+        Self { path: String::new(), flaws: Report::new(), problems }
     }
 
     pub fn message(&mut self, descriptor: &MessageDescriptor, tree: &mut Tree) -> DynamicMessage {
@@ -65,6 +65,7 @@ impl Decoder {
         for (key, entry) in mem::take(entries) {
             match spelling::field_name(descriptor, &key) {
                 Some(name) => spelling::put(entries, &name, entry, &mut self.problems),
+                None if self.problems.is_full() => {}
                 None => {
                     let hint = format!("the fields here are {}", spelling::keys(descriptor).join(", "));
                     self.problems.push(Problem::new(entry.line, format!("unknown field {}", quoted(&key)), hint));
@@ -76,7 +77,7 @@ impl Decoder {
     /// Reports each misspelt key, then reads it as what it meant, so that one typo makes one error.
     fn correct_typos(&mut self, descriptor: &MessageDescriptor, entries: &mut Entries) {
         let unknown: Vec<_> = entries.keys().filter(|key| !spelling::is_key(descriptor, key)).cloned().collect();
-        for key in unknown {
+        for key in unknown.into_iter().take(MAX_VIOLATIONS) {
             let known = spelling::keys(descriptor);
             let given = |name: &str| {
                 let field = spelling::field_name(descriptor, name);

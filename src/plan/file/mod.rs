@@ -16,9 +16,9 @@ use self::{
 };
 use super::{
     Problem,
-    flaw::{self, Flaw, quoted},
+    flaw::{self, Flaw, Report, quoted},
 };
-use crate::proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition};
+use crate::proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules::MAX_VIOLATIONS};
 
 /// A file that could be read, at least in part.
 pub struct File {
@@ -54,23 +54,28 @@ fn is_loop(tree: &Tree) -> bool {
 
 impl File {
     pub fn is_sound(&self) -> bool {
-        self.decoder.flaws.is_empty() && self.decoder.problems.is_empty()
+        self.decoder.flaws.items().is_empty() && self.decoder.problems.items().is_empty()
     }
 
     /// Its own problems, and those that compiling it found, in line order.
-    pub fn problems(self, compiled: Vec<Flaw>) -> Vec<Problem> {
+    pub fn problems(&self, compiled: &Report<Flaw>) -> Vec<Problem> {
         // A value that could not be read was left unset, and has been reported once already.
-        let unread: HashSet<&str> = self.decoder.flaws.iter().map(|flaw| flaw.field.as_str()).collect();
+        let unread: HashSet<&str> = self.decoder.flaws.items().iter().map(|flaw| flaw.field.as_str()).collect();
         let is_new = |flaw: &&Flaw| {
             let mut ends = flaw.field.match_indices(['.', '[']).map(|(end, _)| end).chain([flaw.field.len()]);
             !ends.any(|end| unread.contains(&flaw.field[..end]))
         };
-        let flaws = self.decoder.flaws.iter().chain(compiled.iter().filter(is_new));
+        let flaws = self.decoder.flaws.items().iter().chain(compiled.items().iter().filter(is_new));
         let mut problems: Vec<Problem> = flaws.map(|flaw| locate(&self.tree, flaw)).collect();
-        problems.extend(self.decoder.problems);
+        problems.extend_from_slice(self.decoder.problems.items());
         problems.sort_by(|a, b| (a.line, &a.message).cmp(&(b.line, &b.message)));
         // An anchor's mistake is found once for each of its aliases.
         problems.dedup();
+        if compiled.is_full() || self.decoder.flaws.is_full() || self.decoder.problems.is_full() {
+            problems.truncate(MAX_VIOLATIONS);
+            let Flaw { message, hint, .. } = flaw::cut_short();
+            problems.push(Problem::new(problems.last().map_or(1, |last| last.line), message, hint));
+        }
         problems
     }
 }

@@ -5,7 +5,10 @@ use prost_reflect::MessageDescriptor;
 use serde_json::Value;
 
 use super::tree::{Content, Entries, Entry, Tree};
-use crate::plan::{Problem, flaw::quoted};
+use crate::plan::{
+    Problem,
+    flaw::{Report, quoted},
+};
 
 /// By message: a name that files may use, and the field that it means.
 const ALIASES: &[(&str, &str, &str)] = &[
@@ -49,7 +52,7 @@ pub fn keys(message: &MessageDescriptor) -> Vec<String> {
     extra.map(|(_, key)| key.to_owned()).chain(message.fields().map(|field| field.name().to_owned())).collect()
 }
 
-pub fn respell(message: &MessageDescriptor, tree: &mut Tree, problems: &mut Vec<Problem>) {
+pub fn respell(message: &MessageDescriptor, tree: &mut Tree, problems: &mut Report<Problem>) {
     if message.name() == "TypedValue" {
         return typed_value(message, tree);
     }
@@ -71,7 +74,7 @@ fn take(entries: &mut Entries, name: &str) -> Option<Entry> {
 }
 
 /// Adds a field under its proto name, unless another spelling of it is there already.
-pub fn put(entries: &mut Entries, name: &str, entry: Entry, problems: &mut Vec<Problem>) {
+pub fn put(entries: &mut Entries, name: &str, entry: Entry, problems: &mut Report<Problem>) {
     if let Some(other) = take(entries, name) {
         let (this, that) = (quoted(&entry.written), quoted(&other.written));
         let message = format!("{this} is also set on line {}, as {that}", other.line);
@@ -89,7 +92,7 @@ fn child<'a>(entries: &'a mut Entries, key: &str, line: u64) -> Option<&'a mut E
 }
 
 /// Files put `acceptance` and `max_passes` beside the job and `constraints` inside it. The protos do the opposite.
-fn job_node(config: &mut Entries, problems: &mut Vec<Problem>) {
+fn job_node(config: &mut Entries, problems: &mut Report<Problem>) {
     let (acceptance, max_passes) = (take(config, "acceptance"), take(config, "max_passes"));
     let key = if config.contains_key("job") { "job" } else { "spec" };
     let Some(spec) = config.get_mut(key).and_then(|entry| entry.value.entries_mut()) else { return };
@@ -106,7 +109,7 @@ fn job_node(config: &mut Entries, problems: &mut Vec<Problem>) {
     }
 }
 
-fn inputs(spec: &mut Entries, problems: &mut Vec<Problem>) {
+fn inputs(spec: &mut Entries, problems: &mut Report<Problem>) {
     let Some(mut inputs) = spec.get("inputs").and_then(|entry| entry.value.entries().cloned()) else { return };
     spec.remove("inputs");
     for (key, field) in [("from_nodes", "from_nodes"), ("world_nodes", "inputs")] {
@@ -130,7 +133,7 @@ fn repository_name(repository: &mut Entries, line: u64) {
     }
 }
 
-fn deadline(constraints: &mut Entries, problems: &mut Vec<Problem>) {
+fn deadline(constraints: &mut Entries, problems: &mut Report<Problem>) {
     let written = constraints.get("deadline").and_then(|entry| entry.value.text());
     if written.is_some_and(|text| humantime::parse_duration(text).is_ok())
         && let Some(entry) = take(constraints, "deadline")

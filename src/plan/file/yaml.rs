@@ -8,13 +8,13 @@ use super::tree::{Content, Entries, Entry, Tree};
 use crate::{
     plan::{
         Problem,
-        flaw::{self, quoted},
+        flaw::{self, Report, quoted},
     },
     types::limits,
 };
 
 /// The document, and the problems that did not stop it from being read.
-pub fn parse(source: &str) -> Result<(Tree, Vec<Problem>), Problem> {
+pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
     if source.len() > limits::DEFINITION_BYTES {
         return Err(Problem::new(1, flaw::too_large(), flaw::SHRINK));
     }
@@ -22,7 +22,7 @@ pub fn parse(source: &str) -> Result<(Tree, Vec<Problem>), Problem> {
         parser: Parser::new_from_str(source.trim_start_matches('\u{feff}')),
         anchors: HashMap::new(),
         expanded_bytes: source.len(),
-        problems: Vec::new(),
+        problems: Report::new(),
     };
     let mut document = None;
     loop {
@@ -53,7 +53,7 @@ struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Measured>,
     expanded_bytes: usize,
-    problems: Vec<Problem>,
+    problems: Report<Problem>,
 }
 
 impl<'a> Builder<'a> {

@@ -66,9 +66,9 @@ pub fn cut_short() -> Flaw {
     Flaw::new("", format!("stopped after {MAX_VIOLATIONS} problems"), "fix these, then check again")
 }
 
-/// The user's text, fit for a message.
+/// The user's text, fit for a message. Spaces around it stay, since they may be the mistake.
 pub fn quoted(text: &str) -> String {
-    format!("`{}`", text::line(text, 80))
+    format!("`{}`", text::clip(text, 80).replace(char::is_control, " "))
 }
 
 pub fn too_large() -> String {

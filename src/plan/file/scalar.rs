@@ -66,7 +66,7 @@ fn variant(declared: &EnumDescriptor, text: &str) -> Result<Value, Expected> {
     let prefix = format!("{}_", declared.name().to_shouty_snake_case());
     let typed = text.to_shouty_snake_case();
     let typed = typed.strip_prefix(&prefix).unwrap_or(&typed);
-    let by_number = text.parse().ok().and_then(|number| declared.get_value(number));
+    let by_number = integer(text).and_then(|number| declared.get_value(number.try_into().ok()?));
     if let Some(value) = by_number.or_else(|| declared.get_value_by_name(&format!("{prefix}{typed}"))) {
         return Ok(Value::EnumNumber(value.number()));
     }

@@ -53,7 +53,7 @@ fn each_node_type_and_link_is_checked() {
     for (right, wrong, problem) in [
         ("type: AGENT", "type: TOOL", "8: node `survey`, `type`: NODE_TYPE_TOOL does not match the node's `agent_c"),
         ("type: AGENT", "name: n", "7: node `survey`, `type`: is required; write `type: NODE_TYPE_AGENT`"),
-        ("type: AGENT", "type: AGENT\n    id: other", "9: node `survey`, `id`: `other` differs from the node's key"),
+        ("type: AGENT", "type: AGENT\n    id: 'survey '", "9: node `survey`, `id`: `survey ` differs from the node"),
         ("count > 0", "count >", "17: node `any`, `expression`: is not valid CEL"),
         ("[notify]", "[notify, fan]", "19: node `any`, `false_branch`: `fan` is in both branches"),
         ("id: left}", "id: left}\n        - {<<: *tool, id: any}", "26: node `fan`, `id`: duplicate node id `any`"),

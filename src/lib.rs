@@ -5,6 +5,7 @@
 pub mod client;
 pub mod config;
 pub mod connector;
+pub mod engine;
 pub mod git;
 pub mod plan;
 pub mod proto;

@@ -1,0 +1,101 @@
+//! Deciding one command, and collecting what the store must write for it.
+
+use std::collections::BTreeSet;
+
+use super::{Command, CommandId, Event, NodeEvent, Refusal, Run, Status};
+use crate::{
+    plan::NodeIndex,
+    types::{Timestamp, WorkerId},
+};
+
+/// What commands have done to one run since its last commit.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub commands: Vec<CommandId>,
+    pub events: Vec<Event>,
+    /// Nodes whose work appeared, moved or went.
+    pub work: BTreeSet<NodeIndex>,
+    /// Nodes whose job opened or closed.
+    pub jobs: BTreeSet<NodeIndex>,
+    /// Leases that are over, whether by their result or not.
+    pub ended_leases: Vec<(u32, WorkerId)>,
+}
+
+/// A run in the middle of a decision. Each file of rules adds its methods to this.
+pub(super) struct Transition<'a> {
+    pub run: &'a mut Run,
+    pub now: Timestamp,
+    /// Nodes whose inputs have all ended. Kept here so that a long chain needs no recursion.
+    pub ready: Vec<NodeIndex>,
+    changes: &'a mut Changes,
+}
+
+impl Run {
+    /// Emits the first events of a [new](Self::new) run.
+    pub fn start(&mut self, now: Timestamp, changes: &mut Changes) {
+        let roots = (0..self.nodes.len()).rev().filter(|&index| self.plan.nodes[index].inputs.is_empty());
+        let mut transition = Transition { ready: roots.collect(), run: self, now, changes };
+        transition.emit(Event::Started(transition.run.origin.clone()));
+        transition.advance();
+    }
+
+    /// A refused or repeated command leaves both the run and `changes` as they were.
+    pub fn decide(
+        &mut self,
+        id: Option<CommandId>,
+        command: &Command,
+        now: Timestamp,
+        changes: &mut Changes,
+    ) -> Result<(), Refusal> {
+        if id.is_some_and(|id| self.commands.contains(&id)) {
+            return Ok(());
+        }
+        let seq = self.seq;
+        let mut transition = Transition { run: self, now, ready: Vec::new(), changes };
+        transition.obey(command)?;
+        transition.advance();
+        if self.seq > seq {
+            self.commands.extend(id);
+            changes.commands.extend(id);
+        }
+        Ok(())
+    }
+}
+
+impl Transition<'_> {
+    fn obey(&mut self, command: &Command) -> Result<(), Refusal> {
+        match command {
+            Command::Lease { node, queue, holder } => self.lease(self.waiting_in(node, queue)?, *holder),
+            Command::Finish { lease, worker, outcome } => self.finish(self.held_by(*lease, *worker)?, outcome),
+            Command::Release { lease, worker, cause } => self.release(self.held_by(*lease, *worker)?, cause.clone()),
+            Command::Unserved { node, queue } => self.give_up_waiting(self.waiting_in(node, queue)?, queue),
+            Command::Tick => self.tick(),
+            Command::Stop { by } => match self.run.status {
+                Status::Cancelled => {}
+                status if status.has_ended() => return Err(Refusal::RunEnded(status)),
+                _ => self.stop(by),
+            },
+            Command::CloseJob { job, verdict, score, by } => self.close_by_hand(*job, *verdict, *score, by)?,
+            Command::BankDeleted(bank) => self.abandon_jobs_of(*bank),
+        }
+        Ok(())
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.run.apply(&event, self.now).expect("the rules emit only events that fit the run");
+        self.changes.events.push(event);
+    }
+
+    pub fn emit_for(&mut self, index: NodeIndex, event: NodeEvent) {
+        let node = &self.run.nodes[index];
+        if node.work.is_some() || matches!(event, NodeEvent::Queued(_)) {
+            self.changes.work.insert(index);
+        }
+        if matches!(event, NodeEvent::JobOpened(_) | NodeEvent::JobClosed(_)) {
+            self.changes.jobs.insert(index);
+        }
+        // Every event of a node ends its lease, if it has one.
+        self.changes.ended_leases.extend(node.lease().map(|(lease, holder)| (lease, holder.worker)));
+        self.emit(Event::Node(self.run.plan.nodes[index].id.clone(), event));
+    }
+}

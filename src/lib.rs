@@ -10,5 +10,6 @@ pub mod git;
 pub mod plan;
 pub mod proto;
 pub mod sandbox;
+pub mod store;
 pub mod types;
 pub mod worker;

@@ -1,0 +1,94 @@
+//! Large values. Each belongs to a run, is written once, and is kept in chunks so that it can be streamed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
+use uuid::Uuid;
+
+use super::{Error, Result, Store, dialect, entity::blob};
+use crate::{
+    engine::{Blob, Text},
+    types::{RunId, limits::CHUNK_BYTES, text},
+};
+
+/// Longer text stays out of the events, which are read whenever a run is loaded.
+const INLINE_BYTES: usize = 4096;
+const START_CHARS: usize = 500;
+
+/// A blob that is stored by the commit of the command that carries it.
+#[derive(Debug, Clone)]
+pub struct NewBlob {
+    id: Uuid,
+    data: Bytes,
+}
+
+impl NewBlob {
+    pub(super) fn rows(&self, run: RunId) -> impl Iterator<Item = blob::Model> {
+        let chunks = self.data.chunks(CHUNK_BYTES).zip(0..);
+        chunks.map(move |(data, chunk)| blob::Model { run: run.0, id: self.id, chunk, data: data.to_vec() })
+    }
+}
+
+/// The blobs that a command refers to.
+#[derive(Debug, Default)]
+pub struct Attachments(pub(super) Vec<NewBlob>);
+
+impl Attachments {
+    pub fn blob(&mut self, data: Bytes) -> Blob {
+        let blob = Blob { id: Uuid::now_v7(), size: data.len() as u64 };
+        self.0.push(NewBlob { id: blob.id, data });
+        blob
+    }
+
+    pub fn text(&mut self, text: String) -> Text {
+        if text.len() <= INLINE_BYTES {
+            return Text::Inline(text.into());
+        }
+        Text::Stored { start: text::clip(&text, START_CHARS).into(), blob: self.blob(text.into()) }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(|blob| blob.data.len()).sum()
+    }
+}
+
+impl Store {
+    /// Stores one chunk of an upload, outside the commit loop. Nothing refers to it until a result does.
+    pub async fn write_chunk(&self, run: RunId, id: Uuid, chunk: i64, data: Vec<u8>) -> Result<()> {
+        dialect::insert(self.writer(), vec![blob::Model { run: run.0, id, chunk, data }], None).await
+    }
+
+    pub async fn discard_upload(&self, run: RunId, id: Uuid) -> Result<()> {
+        let chunks = blob::Entity::delete_many().filter(blob::Column::Run.eq(run.0)).filter(blob::Column::Id.eq(id));
+        chunks.exec(self.writer()).await?;
+        Ok(())
+    }
+
+    /// The blob's chunks, each read when it is asked for.
+    pub fn read_blob(
+        self: &Arc<Self>,
+        run: RunId,
+        blob: Blob,
+    ) -> impl futures_util::Stream<Item = Result<Vec<u8>>> + use<> {
+        futures_util::stream::try_unfold((self.clone(), 0, 0), move |(store, chunk, read)| async move {
+            if read >= blob.size {
+                return Ok(None);
+            }
+            let row = blob::Entity::find_by_id((run.0, blob.id, chunk)).one(store.reader()).await?;
+            let data = row.ok_or_else(|| Error::Unreadable(format!("blob {} ends early", blob.id)))?.data;
+            let read = read + data.len() as u64;
+            Ok(Some((data, (store, chunk + 1, read))))
+        })
+    }
+
+    pub async fn read_text(self: &Arc<Self>, run: RunId, text: &Text) -> Result<Arc<str>> {
+        match text {
+            Text::Inline(text) => Ok(text.clone()),
+            Text::Stored { blob, .. } => {
+                let bytes = futures_util::TryStreamExt::try_concat(self.read_blob(run, *blob)).await?;
+                Ok(String::from_utf8(bytes).map_err(Error::unreadable)?.into())
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A least-recently-used cache that is bounded by nodes, since one graph may outweigh thousands.
+
+use std::{borrow::Borrow, hash::Hash};
+
+use hashlink::LruCache;
+
+const MAX_NODES: usize = 100_000;
+/// What an entry costs besides its nodes.
+const OVERHEAD: usize = 8;
+
+#[derive(Debug)]
+pub struct Cache<K: Hash + Eq, V> {
+    entries: LruCache<K, (usize, V)>,
+    weight: usize,
+}
+
+impl<K: Hash + Eq, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Self { entries: LruCache::new_unbounded(), weight: 0 }
+    }
+}
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    pub fn get_mut<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        self.entries.get_mut(key).map(|(_, value)| value)
+    }
+
+    pub fn peek(&self, key: &K) -> Option<&V> {
+        self.entries.peek(key).map(|(_, value)| value)
+    }
+
+    /// Evicts nothing: that waits for [`trim`](Self::trim).
+    pub fn insert(&mut self, key: K, nodes: usize, value: V) {
+        self.remove(&key);
+        self.weight += nodes + OVERHEAD;
+        self.entries.insert(key, (nodes + OVERHEAD, value));
+    }
+
+    pub fn remove(&mut self, key: &K) {
+        self.weight -= self.entries.remove(key).map_or(0, |(weight, _)| weight);
+    }
+
+    pub fn trim(&mut self) {
+        while self.weight > MAX_NODES
+            && let Some((_, (weight, _))) = self.entries.remove_lru()
+        {
+            self.weight -= weight;
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What a tenant has defined, as one numbered snapshot. The entries' types are part of the storage format.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{Error, Result};
+use crate::{
+    engine::Protection,
+    types::{BankId, DefinitionId, Money, Name, Principal, Timestamp},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bank {
+    pub id: BankId,
+    pub name: Name,
+    pub agent: Name,
+    pub members: u32,
+    pub jobs_per_member: u32,
+    pub max_budget: Option<Money>,
+    pub stale_limit: Duration,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Connector {
+    pub kind: ConnectorKind,
+    pub url: String,
+    pub secret: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ConnectorKind {
+    Git,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    /// Encrypted with the server's key, which the store never sees.
+    pub sealed: String,
+    /// A `gibson.secrets.v1.SecretCategory`.
+    pub category: i32,
+    pub version: i64,
+    pub created_at: Timestamp,
+    pub created_by: Principal,
+    pub updated_at: Timestamp,
+    pub updated_by: Principal,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mission {
+    pub id: DefinitionId,
+    /// The digest of its current definition.
+    pub plan: String,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+pub type Entries<T> = BTreeMap<String, Arc<T>>;
+
+/// A kind of thing that a catalog holds.
+pub trait Entry: Serialize + DeserializeOwned + PartialEq + Sized {
+    const KIND: &str;
+
+    fn of(catalog: &Catalog) -> &Entries<Self>;
+}
+
+macro_rules! catalog {
+    ($($(#[$doc:meta])* $field:ident: $entry:ty = $kind:literal),* $(,)?) => {
+        #[derive(Debug, Clone, Default)]
+        pub struct Catalog {
+            pub revision: i64,
+            $($(#[$doc])* pub $field: Entries<$entry>,)*
+        }
+
+        $(impl Entry for $entry {
+            const KIND: &str = $kind;
+
+            fn of(catalog: &Catalog) -> &Entries<Self> {
+                &catalog.$field
+            }
+        })*
+
+        impl Catalog {
+            /// Takes in a stored row. One without a body was deleted.
+            pub(super) fn read(&mut self, kind: &str, key: String, body: Option<&[u8]>) -> Result<()> {
+                match (kind, body) {
+                    $(
+                        ($kind, Some(body)) => {
+                            self.$field.insert(key, serde_json::from_slice(body).map_err(Error::unreadable)?);
+                        }
+                        ($kind, None) => drop(self.$field.remove(&key)),
+                    )*
+                    _ => return Err(Error::Unreadable(format!("the catalog holds an unknown kind, `{kind}`"))),
+                }
+                Ok(())
+            }
+        }
+    };
+}
+
+catalog! {
+    /// By id, so that a deleted bank stays deleted when its name is used again.
+    banks: Bank = "bank",
+    connectors: Connector = "connector",
+    secrets: Secret = "secret",
+    missions: Mission = "mission",
+    /// By tool, as a worker last offered it.
+    protections: Protection = "protection",
+}
+
+impl Catalog {
+    pub fn bank(&self, id_or_name: &str) -> Option<&Arc<Bank>> {
+        self.banks.get(id_or_name).or_else(|| self.banks.values().find(|bank| *bank.name == *id_or_name))
+    }
+
+    /// The connector whose token this secret is. Such a secret goes to that connector's host and nowhere else.
+    pub fn connector_using(&self, secret: &str) -> Option<&str> {
+        let mut connectors = self.connectors.iter();
+        connectors.find(|(_, connector)| connector.secret.as_deref() == Some(secret)).map(|(name, _)| name.as_str())
+    }
+}
+
+/// Changes to a catalog, which are stored all together or not at all.
+#[derive(Debug)]
+pub struct Edit {
+    pub catalog: Arc<Catalog>,
+    pub now: Timestamp,
+    pub(super) bodies: BTreeMap<(&'static str, String), Option<Vec<u8>>>,
+}
+
+impl Edit {
+    pub fn put<T: Entry>(&mut self, key: impl ToString, entry: &T) {
+        let key = key.to_string();
+        if T::of(&self.catalog).get(&key).is_none_or(|old| **old != *entry) {
+            self.bodies.insert((T::KIND, key), Some(serde_json::to_vec(entry).expect("entries have only text keys")));
+        }
+    }
+
+    pub fn delete<T: Entry>(&mut self, key: impl ToString) {
+        self.bodies.insert((T::KIND, key.to_string()), None);
+    }
+}

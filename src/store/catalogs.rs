@@ -1,0 +1,135 @@
+//! Keeps each tenant's catalog current in memory, and stores edits to it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, TransactionTrait};
+use tokio::time::Instant;
+
+use super::{
+    Bank, Catalog, Edit, Error, Result, Secret, Store,
+    catalog::Entry,
+    dialect,
+    entity::{catalog, revision},
+    lock,
+    wake::Hint,
+};
+use crate::types::{BankId, Principal, Tenant};
+
+/// How old a catalog may be when work is handed out.
+const MAX_AGE: Duration = Duration::from_secs(1);
+
+pub type Catalogs = Mutex<HashMap<Tenant, Arc<Cached>>>;
+
+#[derive(Debug, Default)]
+pub struct Cached {
+    /// With the moment before it was last found current.
+    snapshot: Mutex<(Arc<Catalog>, Option<Instant>)>,
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Store {
+    /// The catalog with every edit that any replica had acknowledged before this call.
+    pub async fn catalog(&self, tenant: &Tenant) -> Result<Arc<Catalog>> {
+        let asked = Instant::now();
+        self.catalog_that(tenant, |_, checked| checked >= asked).await
+    }
+
+    /// A catalog that is at most a second old, and no older than `revision`.
+    pub async fn recent_catalog(&self, tenant: &Tenant, revision: i64) -> Result<Arc<Catalog>> {
+        self.catalog_that(tenant, |catalog, checked| catalog.revision >= revision && checked.elapsed() < MAX_AGE).await
+    }
+
+    /// Callers that wait at the same time share one read.
+    async fn catalog_that(
+        &self,
+        tenant: &Tenant,
+        suffices: impl Fn(&Catalog, Instant) -> bool,
+    ) -> Result<Arc<Catalog>> {
+        let cached = lock(&self.catalogs).entry(tenant.clone()).or_default().clone();
+        let look = || {
+            let (catalog, checked) = lock(&cached.snapshot).clone();
+            if checked.is_some_and(|checked| suffices(&catalog, checked)) { Ok(catalog) } else { Err(catalog) }
+        };
+        if let Ok(catalog) = look() {
+            return Ok(catalog);
+        }
+        let _reading = cached.reading.lock().await;
+        let mut catalog = match look() {
+            Ok(catalog) => return Ok(catalog),
+            Err(catalog) => catalog,
+        };
+        let checked = Instant::now();
+        let newer = catalog::Entity::find().filter(catalog::Column::Tenant.eq(&**tenant));
+        for row in newer.filter(catalog::Column::Revision.gt(catalog.revision)).all(self.reader()).await? {
+            let catalog = Arc::make_mut(&mut catalog);
+            catalog.read(&row.kind, row.key, row.body.as_deref())?;
+            catalog.revision = catalog.revision.max(row.revision);
+        }
+        *lock(&cached.snapshot) = (catalog.clone(), Some(checked));
+        Ok(catalog)
+    }
+
+    /// Stores what `change` does to the current catalog. It is called again if another edit came first.
+    pub async fn edit_catalog<T, E: From<Error>>(
+        &self,
+        tenant: &Tenant,
+        by: &Principal,
+        mut change: impl FnMut(&mut Edit) -> Result<T, E>,
+    ) -> Result<T, E> {
+        loop {
+            let mut edit = Edit { catalog: self.catalog(tenant).await?, now: self.now(), bodies: BTreeMap::new() };
+            let value = change(&mut edit)?;
+            if edit.bodies.is_empty() {
+                return Ok(value);
+            }
+            let changes_banks = edit.bodies.keys().any(|(kind, _)| *kind == Bank::KIND);
+            match self.write_edit(tenant, by, edit).await {
+                Err(Error::Conflict) => continue,
+                written => written?,
+            }
+            self.catalog(tenant).await?;
+            if changes_banks {
+                self.wake.hint_all(Hint::Workers);
+            }
+            return Ok(value);
+        }
+    }
+
+    async fn write_edit(&self, tenant: &Tenant, by: &Principal, edit: Edit) -> Result<()> {
+        let (tenant, revision) = (tenant.to_string(), edit.catalog.revision + 1);
+        let rows = edit.bodies.into_iter().map(|((kind, key), body)| catalog::Model {
+            tenant: tenant.clone(),
+            kind: kind.to_owned(),
+            key,
+            revision,
+            body,
+        });
+        let rows = rows.collect();
+        let fence = revision::Model { tenant, revision, made_at: edit.now.0, made_by: by.to_string() };
+        let transaction = self.writer().begin().await?;
+        dialect::insert(&transaction, vec![fence], None).await?;
+        dialect::upsert(&transaction, rows).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Of all tenants.
+    pub(super) async fn deleted_banks(&self) -> Result<Vec<BankId>> {
+        let deleted = catalog::Entity::find().filter(catalog::Column::Body.is_null());
+        let rows = deleted.filter(catalog::Column::Kind.eq(Bank::KIND)).all(self.reader()).await?;
+        Ok(rows.into_iter().filter_map(|row| row.key.parse().ok()).collect())
+    }
+
+    /// Some secret with its tenant and name, to test a key against.
+    pub async fn any_secret(&self) -> Result<Option<(Tenant, String, Secret)>> {
+        let secrets = catalog::Entity::find().filter(catalog::Column::Kind.eq(Secret::KIND));
+        let Some(row) = secrets.filter(catalog::Column::Body.is_not_null()).one(self.reader()).await? else {
+            return Ok(None);
+        };
+        let secret = serde_json::from_slice(&row.body.unwrap_or_default()).map_err(Error::unreadable)?;
+        Ok(Some((row.tenant.parse().map_err(Error::unreadable)?, row.key, secret)))
+    }
+}

@@ -1,0 +1,285 @@
+//! The workers linked to this replica, their free slots, and the work that waits for them.
+//!
+//! Nothing here has to be true. The waiting lists are hints that the engine checks, and a poll refills them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::Request;
+use crate::{
+    engine::{Brief, Changes, Command, Holder, Queue, Run},
+    store::{Error, Store, wake::Hint},
+    types::{BankId, JobId, MemberId, NodeId, RunId, Tenant, Timestamp, WorkId, WorkerId},
+};
+
+/// How much of one queue is kept in memory.
+const WAITING_PER_LANE: usize = 4096;
+
+/// Bounded by the worker's slots, and by the results that it sends.
+pub type Notices = mpsc::UnboundedSender<Notice>;
+
+/// What the commit loop has to tell a worker.
+#[derive(Debug)]
+pub enum Notice {
+    Assign(Box<Brief>),
+    Ack {
+        work: WorkId,
+        accepted: bool,
+    },
+    Cancel(WorkId),
+    JobClosed(JobId),
+    /// The link must end, so that the worker dials again and resends.
+    Failed(Error),
+}
+
+/// What a worker can take.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Capacity {
+    /// Shared by all of `queues`.
+    pub slots: u32,
+    pub queues: Vec<Queue>,
+    pub seats: Vec<Seat>,
+}
+
+/// A member that the worker runs.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Seat {
+    pub member: MemberId,
+    pub bank: BankId,
+    pub slots: u32,
+}
+
+pub type LaneKey = (Tenant, Queue);
+
+#[derive(Debug, Clone)]
+pub struct Waiting {
+    pub since: Timestamp,
+    pub run: RunId,
+    pub node: NodeId,
+    /// Its worker may still have the job's checkout.
+    pub last_member: Option<MemberId>,
+}
+
+/// The oldest work of one queue, as a poll found it.
+pub struct Backlog {
+    pub lane: LaneKey,
+    pub waiting: Vec<Waiting>,
+    pub more: bool,
+}
+
+pub enum Update {
+    Attach {
+        tenant: Tenant,
+        worker: WorkerId,
+        held: Vec<(WorkId, Holder)>,
+        notices: Notices,
+        done: oneshot::Sender<()>,
+    },
+    Offer {
+        worker: WorkerId,
+        notices: Notices,
+        capacity: Capacity,
+    },
+    Detach {
+        worker: WorkerId,
+        notices: Notices,
+    },
+    Found(Vec<Backlog>),
+}
+
+/// A slot, taken for a piece of waiting work.
+pub struct Claim {
+    pub lane: LaneKey,
+    pub waiting: Waiting,
+    pub holder: Holder,
+}
+
+impl Claim {
+    pub fn request(&self) -> Request {
+        let lease = Command::Lease { node: self.waiting.node.clone(), queue: self.lane.1.clone(), holder: self.holder };
+        Request::internal(self.waiting.run, lease)
+    }
+}
+
+struct Link {
+    tenant: Tenant,
+    notices: Notices,
+    capacity: Capacity,
+    held: HashMap<WorkId, Holder>,
+}
+
+/// A queue that some linked worker serves.
+#[derive(Default)]
+struct Lane {
+    waiting: BTreeMap<(Timestamp, RunId, NodeId), Option<MemberId>>,
+    /// The store holds work that `waiting` lacks.
+    more: bool,
+    /// Each with its number of slots.
+    holders: Vec<(Holder, u32)>,
+    /// Where the search for a free slot starts, so that holders take turns.
+    next: usize,
+}
+
+pub struct Dispatcher {
+    store: Arc<Store>,
+    links: HashMap<WorkerId, Link>,
+    lanes: HashMap<LaneKey, Lane>,
+    busy_slots: HashMap<Holder, u32>,
+}
+
+impl Dispatcher {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, links: HashMap::new(), lanes: HashMap::new(), busy_slots: HashMap::new() }
+    }
+
+    pub fn update(&mut self, update: Update) {
+        match update {
+            Update::Attach { tenant, worker, held, notices, done } => {
+                self.unlink(worker);
+                held.iter().for_each(|(_, holder)| *self.busy_slots.entry(*holder).or_default() += 1);
+                let held = held.into_iter().collect();
+                self.links.insert(worker, Link { tenant, notices, capacity: Capacity::default(), held });
+                done.send(()).ok();
+            }
+            Update::Offer { worker, notices, capacity } => match self.link(worker, &notices) {
+                Some(link) if link.capacity != capacity => link.capacity = capacity,
+                _ => return,
+            },
+            Update::Detach { worker, notices } if self.link(worker, &notices).is_some() => self.unlink(worker),
+            Update::Detach { .. } => return,
+            Update::Found(backlogs) => return backlogs.into_iter().for_each(|backlog| self.refill(backlog)),
+        }
+        self.rebuild_lanes();
+    }
+
+    /// The worker's link, unless a newer one has replaced the one that `notices` belongs to.
+    fn link(&mut self, worker: WorkerId, notices: &Notices) -> Option<&mut Link> {
+        self.links.get_mut(&worker).filter(|link| link.notices.same_channel(notices))
+    }
+
+    fn unlink(&mut self, worker: WorkerId) {
+        self.links.remove(&worker);
+        self.busy_slots.retain(|holder, _| holder.worker != worker);
+    }
+
+    fn rebuild_lanes(&mut self) {
+        self.lanes.values_mut().for_each(|lane| lane.holders.clear());
+        for (&worker, Link { tenant, capacity, .. }) in &self.links {
+            let shared = capacity.queues.iter().map(|queue| (queue.clone(), None, capacity.slots));
+            let seats = capacity.seats.iter().map(|seat| (Queue::Bank(seat.bank), Some(seat.member), seat.slots));
+            for (queue, member, slots) in shared.chain(seats) {
+                let lane =
+                    self.lanes.entry((tenant.clone(), queue)).or_insert_with(|| Lane { more: true, ..Lane::default() });
+                lane.holders.push((Holder { worker, member }, slots));
+            }
+        }
+        self.lanes.retain(|_, lane| !lane.holders.is_empty());
+        self.store.wake.serve(self.lanes.keys().cloned().collect());
+    }
+
+    fn refill(&mut self, backlog: Backlog) {
+        if let Some(lane) = self.lanes.get_mut(&backlog.lane) {
+            lane.more |= backlog.more;
+        }
+        backlog.waiting.into_iter().for_each(|waiting| self.wait(&backlog.lane, waiting));
+    }
+
+    /// Asks for a poll if a queue has run dry here while the store has more.
+    pub fn ask_for_more(&mut self) {
+        for lane in self.lanes.values_mut().filter(|lane| lane.more && lane.waiting.is_empty()) {
+            lane.more = false;
+            self.store.wake.hint_self(Hint::Progress);
+        }
+    }
+
+    /// Work that no linked worker can do is left to the store.
+    pub fn wait(&mut self, key: &LaneKey, waiting: Waiting) {
+        let Some(lane) = self.lanes.get_mut(key) else { return };
+        let last_member = lane.waiting.entry((waiting.since, waiting.run, waiting.node)).or_default();
+        *last_member = waiting.last_member.or(*last_member);
+        if lane.waiting.len() > WAITING_PER_LANE {
+            lane.waiting.pop_last();
+            lane.more = true;
+        }
+    }
+
+    /// Takes a slot for the oldest work that one is free for.
+    pub fn claim(&mut self) -> Option<Claim> {
+        let ready = self.lanes.iter_mut().filter_map(|(key, lane)| {
+            let ((since, ..), &last_member) = lane.waiting.first_key_value()?;
+            Some((*since, lane.free_holder(last_member, &self.busy_slots)?, key, lane))
+        });
+        let (_, position, key, lane) = ready.min_by_key(|(since, ..)| *since)?;
+        let ((since, run, node), last_member) = lane.waiting.pop_first()?;
+        let holder = lane.holders[position].0;
+        lane.next = position + 1;
+        *self.busy_slots.entry(holder).or_default() += 1;
+        Some(Claim { lane: key.clone(), waiting: Waiting { since, run, node, last_member }, holder })
+    }
+
+    /// Ties a claimed slot to the lease that it got.
+    pub fn hold(&mut self, work: WorkId, holder: Holder) {
+        let earlier = self.links.get_mut(&holder.worker).and_then(|link| link.held.insert(work, holder));
+        earlier.into_iter().for_each(|holder| self.free(holder));
+    }
+
+    pub fn free(&mut self, holder: Holder) {
+        self.busy_slots.entry(holder).and_modify(|busy| *busy = busy.saturating_sub(1));
+    }
+
+    pub fn put_back(&mut self, claim: Claim) {
+        self.free(claim.holder);
+        self.wait(&claim.lane, claim.waiting);
+    }
+
+    /// Frees the slot of a lease, if it still has one.
+    pub fn forget(&mut self, work: WorkId, worker: WorkerId) {
+        if let Some(holder) = self.links.get_mut(&worker).and_then(|link| link.held.remove(&work)) {
+            self.free(holder);
+        }
+    }
+
+    pub fn assign(&self, brief: Brief) {
+        self.notify(brief.holder.worker, Notice::Assign(Box::new(brief)));
+    }
+
+    /// Tells workers of the leases that a commit took from them, and of the jobs that it closed.
+    pub fn call_off(&self, run: &Run, changes: &Changes) {
+        for &(lease, worker) in &changes.ended_leases {
+            let work = WorkId { run: run.id, lease };
+            match self.links.get(&worker) {
+                Some(link) if link.held.contains_key(&work) => self.notify(worker, Notice::Cancel(work)),
+                Some(_) => {}
+                None => self.store.wake.hint_others(Hint::Workers),
+            }
+        }
+        for job in changes.jobs.iter().filter_map(|&index| run.nodes[index].job.as_ref()) {
+            if let (Some(_), Some(worker)) = (&job.closing, job.worker) {
+                self.notify(worker, Notice::JobClosed(job.id));
+            }
+        }
+    }
+
+    /// A notice that is lost with its link is made up for when the worker dials again.
+    fn notify(&self, worker: WorkerId, notice: Notice) {
+        if let Some(link) = self.links.get(&worker) {
+            link.notices.send(notice).ok();
+        }
+    }
+}
+
+impl Lane {
+    /// The position of a holder with a free slot: `wanted` if it has one, else the next in turn.
+    fn free_holder(&self, wanted: Option<MemberId>, busy_slots: &HashMap<Holder, u32>) -> Option<usize> {
+        let wanted = wanted.and_then(|_| self.holders.iter().position(|(holder, _)| holder.member == wanted));
+        let in_turn = (0..self.holders.len()).map(|step| (self.next + step) % self.holders.len());
+        wanted.into_iter().chain(in_turn).find(|&position| {
+            let (holder, slots) = &self.holders[position];
+            busy_slots.get(holder).copied().unwrap_or(0) < *slots
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! The commit loop: the only writer of runs.
+//!
+//! It takes the commands that are waiting, decides them against cached runs, leases whatever work has a free slot, and
+//! commits all of that together. Only then does it reply or dispatch. It never waits to fill a batch.
+//!
+//! The cache may be behind another replica. A change decided from an old state fails at the fence, and a refusal is
+//! believed only once the run has been read again.
+
+mod dispatch;
+mod request;
+mod round;
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
+
+pub(super) use dispatch::{Backlog, LaneKey, Waiting};
+pub use dispatch::{Capacity, Notice, Notices, Seat};
+pub(super) use request::Message;
+use request::{Action, Request};
+use round::Round;
+
+use super::{Error, Result, Store, cache::Cache, dialect::BatchWriter, wake::Hint};
+use crate::{
+    engine::{Command, Outcome, Release, Run},
+    types::{RunId, limits::MIB},
+};
+
+const BATCH_REQUESTS: usize = 512;
+const BATCH_BYTES: usize = 16 * MIB;
+/// A connection that has been silent for this long is taken for lost.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a request is tried again through an outage, before its sender is told.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct CommitLoop {
+    store: Arc<Store>,
+    writer: BatchWriter,
+    runs: Cache<RunId, Arc<Run>>,
+    dispatcher: dispatch::Dispatcher,
+    requests: VecDeque<Request>,
+    /// While the database rejects a batch: how many requests may go into the next.
+    bisecting: Option<usize>,
+    /// Batches in a row that found the database unavailable.
+    outages: u32,
+}
+
+impl CommitLoop {
+    pub async fn run(store: Arc<Store>, mut inbox: mpsc::Receiver<Message>) {
+        let mut this = Self {
+            dispatcher: dispatch::Dispatcher::new(store.clone()),
+            store,
+            writer: BatchWriter::default(),
+            runs: Cache::default(),
+            requests: VecDeque::new(),
+            bisecting: None,
+            outages: 0,
+        };
+        let mut settled = true;
+        loop {
+            if settled && this.requests.is_empty() {
+                let Some(message) = inbox.recv().await else { return };
+                this.receive(message);
+            }
+            while this.requests.len() < BATCH_REQUESTS
+                && let Ok(message) = inbox.try_recv()
+            {
+                this.receive(message);
+            }
+            settled = this.commit_batch().await;
+            this.runs.trim();
+        }
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Request(request) => self.requests.push_back(*request),
+            Message::Dispatch(update) => self.dispatcher.update(update),
+        }
+    }
+
+    fn take_batch(&mut self) -> Vec<Request> {
+        let mut bytes = 0;
+        let candidates = self.requests.iter().take(self.bisecting.unwrap_or(BATCH_REQUESTS));
+        let fitting = candidates.take_while(|request| {
+            let fits = bytes < BATCH_BYTES;
+            bytes += request.attachments.bytes();
+            fits
+        });
+        let count = fitting.count();
+        self.requests.drain(..count).collect()
+    }
+
+    /// Returns whether nothing is left over to try again.
+    async fn commit_batch(&mut self) -> bool {
+        let batch = self.take_batch();
+        let mut round = Round::new(self.store.now());
+        let committed = timeout(COMMIT_TIMEOUT, self.decide_and_write(&mut round, &batch)).await;
+        match committed.unwrap_or_else(|_| Err(Error::Unavailable("it did not answer".to_owned()))) {
+            Ok(answers) => {
+                self.outages = 0;
+                self.act(round, batch, answers);
+                self.bisecting.take().is_none()
+            }
+            Err(error) => {
+                self.recover(round, batch, error).await;
+                false
+            }
+        }
+    }
+
+    async fn decide_and_write(&mut self, round: &mut Round, batch: &[Request]) -> Result<Vec<Result<()>>> {
+        let answers = self.decide(round, batch).await?;
+        self.list_queued_work(round);
+        if self.bisecting.is_none() {
+            self.lease_waiting_work(round).await?;
+        }
+        let rows = self.rows(round);
+        if !rows.events.is_empty() {
+            self.writer.write(&self.store.database, rows).await?;
+        }
+        Ok(answers)
+    }
+
+    /// Everything that had to wait for the commit.
+    fn act(&mut self, round: Round, batch: Vec<Request>, answers: Vec<Result<()>>) {
+        // Acknowledgements go first: a worker keeps a turn's checkout only once it knows that the turn counted.
+        for (request, answer) in batch.into_iter().zip(answers) {
+            let run = answer.and_then(|()| self.runs.peek(&request.run).cloned().ok_or_else(Error::stopping));
+            request.answer(run);
+        }
+        for (id, uncommitted) in round.changed() {
+            let Some(run) = self.runs.peek(&id) else { continue };
+            self.dispatcher.call_off(run, &uncommitted.changes);
+            self.store.wake.run_changed(run, uncommitted.first_seq());
+        }
+        for lease in &round.leases {
+            let run = self.runs.peek(&lease.work.run);
+            if let Some(brief) = run.and_then(|run| run.brief(lease.node, round.now)) {
+                self.dispatcher.assign(brief);
+            }
+        }
+        if round.changed().next().is_some() {
+            self.store.wake.hint_others(Hint::Progress);
+        }
+        for id in round.seen() {
+            if self.runs.peek(&id).is_some_and(|run| run.status.has_ended()) {
+                self.runs.remove(&id);
+            }
+        }
+        self.dispatcher.ask_for_more();
+    }
+
+    /// Forgets what the failed batch decided, and puts back the requests that deserve another try.
+    async fn recover(&mut self, round: Round, mut batch: Vec<Request>, error: Error) {
+        round.changed().for_each(|(id, _)| self.runs.remove(&id));
+        round.claims.into_iter().for_each(|claim| self.dispatcher.put_back(claim));
+        let mut returns = Vec::new();
+        for lease in round.leases {
+            let (work, worker) = (lease.work, lease.claim.holder.worker);
+            self.dispatcher.forget(work, worker);
+            self.dispatcher.wait(&lease.claim.lane, lease.claim.waiting);
+            // If the commit did land, these leases are stored, and no worker will ever hear of them.
+            let release = Command::Release { lease: work.lease, worker, cause: Release::Returned };
+            returns.extend(matches!(error, Error::Unavailable(_)).then(|| Request::internal(work.run, release)));
+        }
+        match &error {
+            Error::Conflict => tracing::debug!("another replica came first; deciding again"),
+            Error::Rejected(_) if self.bisecting.is_none() && !batch.is_empty() || batch.len() > 1 => {
+                self.bisecting = Some(batch.len().div_ceil(2));
+            }
+            Error::Rejected(_) if !batch.is_empty() => {
+                tracing::error!(%error, run = %batch[0].run, "a command cannot be stored");
+                self.bisecting = None;
+                batch = batch.pop().and_then(|request| fail_instead(request, &error)).into_iter().collect();
+            }
+            _ => {
+                tracing::warn!(%error, "cannot commit");
+                for request in batch.extract_if(.., |request| request.received.elapsed() > PATIENCE) {
+                    request.answer(Err(error.clone()));
+                }
+                // A connection that merely went stale costs no wait.
+                sleep(Duration::from_millis(10) * (2u32.pow(self.outages.min(6)) - 1)).await;
+                self.outages += 1;
+            }
+        }
+        for mut request in returns.into_iter().chain(batch).rev() {
+            request.tried = true;
+            self.requests.push_front(request);
+        }
+    }
+}
+
+/// A worker would resend an unstorable result for ever, so it becomes a failure. Any other sender is told.
+fn fail_instead(mut request: Request, error: &Error) -> Option<Request> {
+    if let Action::Decide(Command::Finish { outcome, .. }) = &mut request.action
+        && !matches!(outcome, Outcome::Failed { .. })
+    {
+        *outcome = Outcome::Failed { message: format!("its result cannot be stored: {error}"), retryable: false };
+        request.attachments = Default::default();
+        request.received = Instant::now();
+        return Some(request);
+    }
+    request.answer(Err(error.clone()));
+    None
+}

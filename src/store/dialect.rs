@@ -1,0 +1,276 @@
+//! All that differs between PostgreSQL and SQLite: connecting, the clock, hints, and how a batch is bound.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use sea_orm::{
+    ConnectOptions, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, EntityTrait, IntoActiveModel,
+    Iterable, PrimaryKeyToColumn, QueryFilter, TransactionTrait,
+    sea_query::{Expr, ExprTrait, OnConflict},
+    sqlx::{
+        self, Connection, PgConnection, PgPool, Postgres, QueryBuilder,
+        postgres::PgListener,
+        sqlite::{SqliteJournalMode, SqliteSynchronous},
+    },
+};
+use sea_orm_migration::MigratorTrait;
+
+use super::{
+    Error, Result,
+    entity::{timer, work},
+    migrations::Migrator,
+    rows::Rows,
+};
+use crate::types::Timestamp;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const HINT_CHANNEL: &str = "muster";
+/// An advisory lock's key: "muster" in ASCII.
+const MIGRATION_LOCK: i64 = 0x6d75_7374_6572;
+/// Rows or ids in one statement, well inside both databases' limits on parameters.
+pub const PER_STATEMENT: usize = 500;
+
+#[derive(Debug, Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    Postgres(String),
+}
+
+#[derive(Debug)]
+pub struct Database {
+    pub reader: DatabaseConnection,
+    /// On SQLite this is one connection, so that writers queue here instead of polling for the file's lock.
+    pub writer: DatabaseConnection,
+}
+
+impl Database {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(location: &Location) -> Result<Self> {
+        let database = match location {
+            Location::Postgres(url) => {
+                let pool = connect(ConnectOptions::new(url).max_connections(8)).await?;
+                Self { reader: pool.clone(), writer: pool }
+            }
+            Location::Sqlite(file) => {
+                let (mut options, file) = (ConnectOptions::new("sqlite:"), file.clone());
+                options.map_sqlx_sqlite_opts(move |sqlite| {
+                    let durable = sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
+                    durable.filename(&file).create_if_missing(true)
+                });
+                let writer = connect(options.max_connections(1)).await?;
+                Self { reader: connect(options.max_connections(4)).await?, writer }
+            }
+        };
+        let transaction = database.writer.begin().await?;
+        if database.postgres().is_some() {
+            transaction.execute_unprepared(&format!("SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")).await?;
+        }
+        Migrator::up(&transaction, None).await.map_err(Error::unreadable)?;
+        transaction.commit().await?;
+        Ok(database)
+    }
+
+    pub async fn close(&self) {
+        for pool in [&self.reader, &self.writer] {
+            // Everything was committed, so a failure here loses nothing.
+            pool.close_by_ref().await.ok();
+        }
+    }
+
+    fn postgres(&self) -> Option<&PgPool> {
+        (self.reader.get_database_backend() == DbBackend::Postgres).then(|| self.reader.get_postgres_connection_pool())
+    }
+
+    pub async fn now(&self) -> Result<Timestamp> {
+        let Some(pool) = self.postgres() else { return Ok(SystemTime::now().into()) };
+        let micros = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+        Ok(Timestamp(sqlx::query_scalar(micros).fetch_one(pool).await?))
+    }
+
+    /// Whether other replicas can exist.
+    pub fn is_shared(&self) -> bool {
+        self.postgres().is_some()
+    }
+
+    pub async fn send_hint(&self, hint: &str) -> Result<()> {
+        if let Some(pool) = self.postgres() {
+            sqlx::query("SELECT pg_notify($1, $2)").bind(HINT_CHANNEL).bind(hint).execute(pool).await?;
+        }
+        Ok(())
+    }
+
+    /// Passes on hints until the connection fails.
+    pub async fn receive_hints(&self, mut receive: impl FnMut(&str)) -> Result<()> {
+        let Some(pool) = self.postgres() else { return std::future::pending().await };
+        let mut listener = PgListener::connect_with(pool).await?;
+        listener.listen(HINT_CHANNEL).await?;
+        loop {
+            receive(listener.recv().await?.payload());
+        }
+    }
+}
+
+async fn connect(options: &mut ConnectOptions) -> Result<DatabaseConnection> {
+    options
+        .sqlx_logging(false)
+        .acquire_timeout(CONNECT_TIMEOUT)
+        .test_before_acquire_if_idle_for(Duration::from_millis(50));
+    Ok(sea_orm::Database::connect(options.clone()).await?)
+}
+
+/// The commit loop's way to the database.
+#[derive(Debug, Default)]
+pub struct BatchWriter {
+    /// Outside the pool, which would spend a round trip on every return. After any error it is made anew.
+    connection: Option<PgConnection>,
+}
+
+impl BatchWriter {
+    /// Stores all of `rows`, or none.
+    pub async fn write(&mut self, database: &Database, rows: Rows) -> Result<()> {
+        let Some(pool) = database.postgres() else {
+            let transaction = database.writer.begin().await?;
+            write_in_transaction(&transaction, rows).await?;
+            return Ok(transaction.commit().await?);
+        };
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => connect_for_batches(pool).await?,
+        };
+        let written = one_statement(&rows).build().execute(&mut connection).await.map(drop).map_err(Error::from);
+        if !matches!(written, Err(Error::Unavailable(_))) {
+            self.connection = Some(connection);
+        }
+        written
+    }
+}
+
+async fn connect_for_batches(pool: &PgPool) -> Result<PgConnection> {
+    let mut connection = PgConnection::connect_with(&pool.connect_options()).await?;
+    // Every row is found by its key. Left alone, the planner would scan `work` because it looks small, and keep
+    // that plan as dead rows pile up.
+    let by_key = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; \
+                  SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off";
+    sqlx::raw_sql(by_key).execute(&mut connection).await?;
+    Ok(connection)
+}
+
+/// The whole batch as one statement with an array for each column, naming only the tables that change.
+fn one_statement(rows: &Rows) -> QueryBuilder<Postgres> {
+    let mut sql = QueryBuilder::new("WITH batch AS (SELECT)");
+    macro_rules! arrays {
+        ($table:ident: $($column:tt),+) => {
+            let mut arguments = sql.push("unnest(").separated(", ");
+            $(arguments.push_bind(rows.$table.iter().map(|row| &row.$column).collect::<Vec<_>>());)+
+            sql.push(")");
+        };
+    }
+    macro_rules! insert {
+        ($table:ident: $($column:tt),+) => {
+            sql.push(concat!("INSERT INTO ", stringify!($table), " (", stringify!($($column),+), ") SELECT * FROM "));
+            arrays!($table: $($column),+);
+        };
+    }
+    macro_rules! clause {
+        ($table:ident, $head:literal, $source:ident!($($column:tt),+), $tail:literal) => {
+            if !rows.$table.is_empty() {
+                sql.push(concat!(", change_", stringify!($table), " AS (", $head));
+                $source!($table: $($column),+);
+                sql.push(concat!($tail, ")"));
+            }
+        };
+    }
+    clause!(blobs, "", insert!(run, id, chunk, data), "");
+    clause!(
+        runs,
+        "",
+        insert!(id, created_at, ended_at, tenant, name, started_by, status, error),
+        " ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status, error = excluded.error"
+    );
+    clause!(
+        jobs,
+        "",
+        insert!(tenant, id, run, bank, open),
+        " ON CONFLICT (tenant, id) DO UPDATE SET open = excluded.open"
+    );
+    clause!(
+        work,
+        "",
+        insert!(run, node, since, changed_at, lease, worker, tenant, queue),
+        " ON CONFLICT (run, node) DO UPDATE SET since = excluded.since, changed_at = excluded.changed_at, \
+         lease = excluded.lease, worker = excluded.worker, queue = excluded.queue"
+    );
+    clause!(
+        work_gone,
+        "DELETE FROM work USING ",
+        arrays!(0, 1),
+        " AS gone (run, node) WHERE work.run = gone.run AND work.node = gone.node"
+    );
+    clause!(timers, "", insert!(run, due), " ON CONFLICT (run) DO UPDATE SET due = excluded.due");
+    clause!(timers_gone, "DELETE FROM timers USING ", arrays!(0), " AS gone (run) WHERE timers.run = gone.run");
+    // The main statement runs first, so the fence is passed before any other row is locked.
+    sql.push(" ");
+    insert!(events: run, seq, body);
+    sql
+}
+
+async fn write_in_transaction(transaction: &DatabaseTransaction, rows: Rows) -> Result<()> {
+    insert(transaction, rows.events, None).await?;
+    insert(transaction, rows.blobs, None).await?;
+    upsert(transaction, rows.runs).await?;
+    upsert(transaction, rows.jobs).await?;
+    upsert(transaction, rows.work).await?;
+    upsert(transaction, rows.timers).await?;
+    // One run at a time, because SQLite scans the table for a list of pairs.
+    for of_run in rows.work_gone.chunk_by(|a, b| a.0 == b.0).flat_map(|of_run| of_run.chunks(PER_STATEMENT)) {
+        let nodes = Expr::col(work::Column::Node).is_in(of_run.iter().map(|(_, node)| node));
+        let run = Expr::col(work::Column::Run).eq(of_run[0].0);
+        work::Entity::delete_many().filter(run.and(nodes)).exec(transaction).await?;
+    }
+    for gone in rows.timers_gone.chunks(PER_STATEMENT) {
+        let runs = Expr::col(timer::Column::Run).is_in(gone.iter().map(|(run,)| *run));
+        timer::Entity::delete_many().filter(runs).exec(transaction).await?;
+    }
+    Ok(())
+}
+
+/// A row of one of our tables.
+pub trait Row: sea_orm::ModelTrait + IntoActiveModel<<Self::Entity as EntityTrait>::ActiveModel> {}
+
+impl<M> Row for M where M: sea_orm::ModelTrait + IntoActiveModel<<M::Entity as EntityTrait>::ActiveModel> {}
+
+pub async fn insert<M: Row>(db: &impl ConnectionTrait, rows: Vec<M>, on_conflict: Option<OnConflict>) -> Result<()>
+where
+    M::Entity: EntityTrait<Model = M>,
+{
+    let mut rows = rows.into_iter().map(IntoActiveModel::into_active_model).peekable();
+    while rows.peek().is_some() {
+        let mut statement = M::Entity::insert_many(rows.by_ref().take(PER_STATEMENT));
+        if let Some(on_conflict) = &on_conflict {
+            statement = statement.on_conflict(on_conflict.clone());
+        }
+        statement.exec_without_returning(db).await?;
+    }
+    Ok(())
+}
+
+/// Inserts each row, or replaces the one with its key.
+pub async fn upsert<M: Row>(db: &impl ConnectionTrait, rows: Vec<M>) -> Result<()>
+where
+    M::Entity: EntityTrait<Model = M>,
+{
+    type Key<M> = <<M as sea_orm::ModelTrait>::Entity as EntityTrait>::PrimaryKey;
+    let values = <M::Entity as EntityTrait>::Column::iter().filter(|&column| Key::<M>::from_column(column).is_none());
+    let replace = OnConflict::columns(Key::<M>::iter()).update_columns(values).to_owned();
+    insert(db, rows, Some(replace)).await
+}
+
+/// Inserts each row whose key is free.
+pub async fn insert_missing<M: Row>(db: &impl ConnectionTrait, rows: Vec<M>) -> Result<()>
+where
+    M::Entity: EntityTrait<Model = M>,
+{
+    insert(db, rows, Some(OnConflict::new().do_nothing().to_owned())).await
+}

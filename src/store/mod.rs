@@ -1,0 +1,109 @@
+//! Everything that is stored, on SQLite or PostgreSQL. Replicas share nothing else.
+
+mod blobs;
+mod cache;
+mod catalog;
+mod catalogs;
+mod clock;
+mod commit;
+mod dialect;
+mod entity;
+mod error;
+mod history;
+#[path = "../../migrations/mod.rs"]
+mod migrations;
+mod plans;
+mod poll;
+mod queries;
+mod rows;
+mod sweep;
+mod wake;
+mod workers;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use blobs::{Attachments, NewBlob};
+pub use catalog::{Bank, Catalog, Connector, ConnectorKind, Edit, Entries, Mission, Secret};
+pub use commit::{Capacity, Notice, Notices, Seat};
+pub use dialect::Location;
+pub use error::{Error, Result};
+pub use queries::{JobFilter, RunFilter, RunSummary};
+use sea_orm::DatabaseConnection;
+use tokio::{sync::mpsc, task::JoinSet};
+pub use wake::Subscription;
+pub use workers::Member;
+
+use crate::types::Timestamp;
+
+/// Senders wait once this many messages are ahead of them.
+const INBOX: usize = 4_096;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Silence after which a worker's work goes to someone else.
+    pub lease: Duration,
+    /// How long work waits when no worker can do it.
+    pub worker_wait: Duration,
+}
+
+#[derive(Debug)]
+pub struct Store {
+    pub settings: Settings,
+    database: dialect::Database,
+    clock: clock::Clock,
+    plans: plans::Plans,
+    catalogs: catalogs::Catalogs,
+    wake: wake::Wake,
+    inbox: mpsc::Sender<commit::Message>,
+}
+
+impl Store {
+    /// Opens the database and adds the store's own tasks to `tasks`. None of them ends unless it panics.
+    pub async fn open(location: &Location, settings: Settings, tasks: &mut JoinSet<()>) -> Result<Arc<Self>> {
+        let database = dialect::Database::open(location).await?;
+        let (inbox, messages) = mpsc::channel(INBOX);
+        let store = Arc::new(Self {
+            settings,
+            clock: clock::Clock::new(database.now().await?),
+            database,
+            plans: Mutex::default(),
+            catalogs: Mutex::default(),
+            wake: wake::Wake::default(),
+            inbox,
+        });
+        tasks.spawn(commit::CommitLoop::run(store.clone(), messages));
+        tasks.spawn(store.clone().poll_progress());
+        tasks.spawn(store.clone().poll_timers());
+        tasks.spawn(store.clone().poll_workers());
+        if store.database.is_shared() {
+            tasks.spawn(store.clone().exchange_hints());
+        }
+        Ok(store)
+    }
+
+    /// To be called once the tasks have been stopped.
+    pub async fn close(&self) {
+        self.database.close().await;
+    }
+
+    /// The database's time, so that all replicas agree on it.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    fn reader(&self) -> &DatabaseConnection {
+        &self.database.reader
+    }
+
+    fn writer(&self) -> &DatabaseConnection {
+        &self.database.writer
+    }
+}
+
+/// No critical section here can leave its data half changed, so a panic elsewhere need not spread.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,52 @@
+//! Mission definitions, stored once under their hash, and their compiled plans.
+
+use std::sync::{Arc, Mutex};
+
+use prost::Message;
+use sea_orm::EntityTrait;
+
+use super::{Error, Result, Store, cache::Cache, dialect, entity, lock};
+use crate::{
+    plan::{self, Plan},
+    proto::gibson::mission::v1::MissionDefinition,
+};
+
+pub type Plans = Mutex<Cache<String, Arc<Plan>>>;
+
+impl Store {
+    /// Stores a definition, given the plan that it compiles to, and returns its digest.
+    pub async fn save_plan(&self, definition: &MissionDefinition, plan: Arc<Plan>) -> Result<String> {
+        let definition = definition.encode_to_vec();
+        let digest = blake3::hash(&definition).to_hex().to_string();
+        if lock(&self.plans).get_mut(&digest).is_none() {
+            let row = entity::plan::Model { digest: digest.clone(), definition };
+            dialect::insert_missing(self.writer(), vec![row]).await?;
+            self.keep_plan(&digest, plan);
+        }
+        Ok(digest)
+    }
+
+    pub async fn definition(&self, digest: &str) -> Result<MissionDefinition> {
+        let row = entity::plan::Entity::find_by_id(digest).one(self.reader()).await?;
+        let row = row.ok_or_else(|| Error::Unreadable(format!("mission definition {digest} is missing")))?;
+        MissionDefinition::decode(row.definition.as_slice()).map_err(Error::unreadable)
+    }
+
+    pub async fn plan(&self, digest: &str) -> Result<Arc<Plan>> {
+        if let Some(plan) = lock(&self.plans).get_mut(digest) {
+            return Ok(plan.clone());
+        }
+        let definition = self.definition(digest).await?;
+        let compiled =
+            tokio::task::spawn_blocking(move || plan::compile(&definition)).await.map_err(Error::unreadable)?;
+        let plan = Arc::new(compiled.map_err(|problems| Error::Unreadable(format!("mission {digest}: {problems:?}")))?);
+        self.keep_plan(digest, plan.clone());
+        Ok(plan)
+    }
+
+    fn keep_plan(&self, digest: &str, plan: Arc<Plan>) {
+        let mut plans = lock(&self.plans);
+        plans.trim();
+        plans.insert(digest.to_owned(), plan.nodes.len(), plan);
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds work and jobs that have lost what they depend on: a worker, any worker at all, or their bank.
+
+use sea_orm::{
+    ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
+    sea_query::{Expr, SelectStatement},
+};
+use uuid::Uuid;
+
+use super::{
+    Result, Store,
+    dialect::PER_STATEMENT,
+    entity::{job, member, work, worker},
+    poll::PAGE,
+    wake::Hint,
+};
+use crate::{
+    engine::{Command, Queue, Release},
+    types::{BankId, RunId, Timestamp, WorkerId},
+};
+
+impl Store {
+    pub(super) async fn sweep(&self) -> Result<()> {
+        self.abandon_jobs_of_deleted_banks().await?;
+        // A restart or an outage silences every worker, and must fail nothing.
+        if self.clock.may_expire(self.settings.lease) {
+            let now = self.now();
+            self.expire_leases(now).await?;
+            self.expire_members(now).await?;
+            self.fail_unserved_work(now).await?;
+        }
+        Ok(())
+    }
+
+    async fn expire_leases(&self, now: Timestamp) -> Result<()> {
+        let leased = work::Entity::find().filter(work::Column::Worker.is_not_null());
+        let lost = leased.filter(work::Column::Worker.not_in_subquery(live_workers(now))).limit(PAGE);
+        let releases = lost.all(self.reader()).await?.into_iter().filter_map(|row| {
+            let (lease, worker) = (row.lease?.try_into().ok()?, WorkerId(row.worker?));
+            Some((RunId(row.run), Command::Release { lease, worker, cause: Release::Lost }))
+        });
+        self.command_all(releases).await
+    }
+
+    async fn expire_members(&self, now: Timestamp) -> Result<()> {
+        let dead = member::Column::Worker.not_in_subquery(live_workers(now));
+        if member::Entity::find().filter(dead.clone()).one(self.reader()).await?.is_some() {
+            member::Entity::delete_many().filter(dead).exec(self.writer()).await?;
+            self.wake.hint_all(Hint::Workers);
+        }
+        Ok(())
+    }
+
+    /// Work may wait for a busy worker as long as it takes, but only `worker_wait` for one to exist.
+    async fn fail_unserved_work(&self, now: Timestamp) -> Result<()> {
+        let long_ago = (now - self.settings.worker_wait).0;
+        let (forgotten, remembered): (Vec<_>, Vec<_>) =
+            worker::Entity::find().all(self.reader()).await?.into_iter().partition(|row| row.expires_at < long_ago);
+        if !forgotten.is_empty() {
+            worker::Entity::delete_many().filter(worker::Column::ExpiresAt.lt(long_ago)).exec(self.writer()).await?;
+        }
+        let overdue = work::Entity::find().filter(work::Column::Queue.is_not_null());
+        let overdue = overdue.filter(work::Column::ChangedAt.lt(long_ago));
+        let lanes = overdue.clone().select_only().columns([work::Column::Tenant, work::Column::Queue]).distinct();
+        for (tenant, name) in lanes.into_tuple::<(String, String)>().all(self.reader()).await? {
+            let serves = |row: &worker::Model| row.tenant == tenant && row.queues.split(' ').any(|queue| queue == name);
+            let Some(queue) = name.parse::<Queue>().ok().filter(|_| !remembered.iter().any(serves)) else { continue };
+            let rows = overdue.clone().filter(work::Column::Tenant.eq(tenant)).filter(work::Column::Queue.eq(name));
+            let failures = rows.limit(PAGE).all(self.reader()).await?.into_iter().filter_map(|row| {
+                Some((RunId(row.run), Command::Unserved { node: row.node.parse().ok()?, queue: queue.clone() }))
+            });
+            self.command_all(failures).await?;
+        }
+        Ok(())
+    }
+
+    /// Also reaches jobs that open after the deletion, in runs that started before it.
+    pub async fn abandon_jobs_of_deleted_banks(&self) -> Result<()> {
+        for banks in self.deleted_banks().await?.chunks(PER_STATEMENT) {
+            let open = job::Entity::find().filter(Expr::col(job::Column::Open));
+            let open = open.filter(job::Column::Bank.is_in(banks.iter().map(|bank| bank.0)));
+            let open = open.select_only().columns([job::Column::Run, job::Column::Bank]).distinct().limit(PAGE);
+            let open = open.into_tuple::<(Uuid, Uuid)>().all(self.reader()).await?;
+            self.command_all(open.into_iter().map(|(run, bank)| (RunId(run), Command::BankDeleted(BankId(bank)))))
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn live_workers(now: Timestamp) -> SelectStatement {
+    let live = worker::Entity::find().filter(worker::Column::ExpiresAt.gte(now.0));
+    live.select_only().column(worker::Column::Id).into_query()
+}

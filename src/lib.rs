@@ -2,6 +2,8 @@
 //!
 //! `docs/architecture.md` maps the modules, and says which may import which.
 
+pub mod api;
+pub mod auth;
 pub mod client;
 pub mod config;
 pub mod connector;

@@ -1,0 +1,54 @@
+//! What a worker says of itself.
+
+use std::collections::{BTreeMap, HashMap};
+
+use uuid::{Builder, Uuid};
+
+use crate::{
+    api::error::{Result, parse, parse_optional},
+    auth::Caller,
+    engine::{Protection, Queue},
+    proto::muster,
+    types::{MemberId, Name, WorkId, WorkerId},
+};
+
+pub struct Worker {
+    pub id: WorkerId,
+    pub tools: BTreeMap<Name, muster::Offer>,
+    pub agents: BTreeMap<Name, muster::Offer>,
+    pub slots: u32,
+}
+
+impl Worker {
+    pub fn new(caller: &Caller, hello: muster::Hello) -> Result<Self> {
+        // Mixed with the token's subject, so that no worker can take on another's leases by using its id.
+        let claimed: Uuid = parse("worker_id", &hello.worker_id)?;
+        let mut id = [0; 16];
+        let identity = format!("{} {} {claimed}", caller.tenant, caller.principal);
+        blake3::Hasher::new().update(identity.as_bytes()).finalize_xof().fill(&mut id);
+        let by_name = |field, offers: Vec<muster::Offer>| {
+            offers.into_iter().map(|offer| Ok((parse(field, &offer.name)?, offer))).collect::<Result<_>>()
+        };
+        Ok(Self {
+            id: WorkerId(Builder::from_custom_bytes(id).into_uuid()),
+            tools: by_name("tools", hello.tools)?,
+            agents: by_name("agents", hello.agents)?,
+            slots: hello.slots,
+        })
+    }
+
+    /// The queues that share its slots.
+    pub fn queues(&self) -> Vec<Queue> {
+        let tools = self.tools.keys().cloned().map(Queue::of_tool);
+        tools.chain(self.agents.keys().cloned().map(Queue::Delivery)).collect()
+    }
+}
+
+pub fn held(listed: &[muster::Held]) -> Result<HashMap<WorkId, Option<MemberId>>> {
+    listed.iter().map(|held| Ok((parse("held", &held.work_id)?, parse_optional("held", &held.member_id)?))).collect()
+}
+
+pub fn protection(message: Option<muster::Protection>) -> Protection {
+    let muster::Protection { protect, unprotect } = message.unwrap_or_default();
+    Protection { protect, unprotect }
+}

@@ -1,0 +1,113 @@
+//! Keeps the store and the worker agreed on which leases and members the worker has.
+
+use std::{collections::HashSet, convert::Infallible};
+
+use tokio::sync::watch;
+use tonic::Status;
+
+use super::{Link, Outbound, hello};
+use crate::{
+    api::error::Result,
+    engine::{Holder, Queue, Release},
+    proto::muster,
+    store::{Bank, Capacity, Catalog, Notice, lock},
+    types::{JobId, WorkId},
+};
+
+impl Link {
+    pub(super) async fn arrive(&self) -> Result<()> {
+        let (store, worker) = (&self.ops.store, self.worker.id);
+        let held = lock(&self.held).clone();
+        let holders = held.iter().map(|(&work, &member)| (work, Holder { worker, member })).collect();
+        store.attach(self.caller.tenant.clone(), worker, holders, self.notices.clone()).await?;
+        let catalog = store.edit_catalog(&self.caller.tenant, &self.caller.principal, |edit| {
+            for (name, tool) in &self.worker.tools {
+                edit.put(name, &hello::protection(tool.protection.clone()));
+            }
+            Ok::<_, Status>(edit.catalog.clone())
+        });
+        let catalog = catalog.await?;
+        self.extend_leases(&catalog).await?;
+
+        // What it does not list was lost with the last stream, or with the server that leased it.
+        let leases = store.leases_of(worker).await?;
+        let undelivered = leases.keys().filter(|work| !held.contains_key(work)).copied().collect();
+        store.take_back(worker, undelivered, Release::Returned).await?;
+        self.cancel(held.into_keys().filter(|work| !leases.contains_key(work)));
+        self.offer(&catalog).await?;
+        self.send(Outbound::Welcome(muster::Welcome { lease: store.settings.lease.try_into().ok() })).await
+    }
+
+    pub(super) async fn stay_present(
+        &self,
+        mut heard: watch::Receiver<muster::Heartbeat>,
+        mut changes: watch::Receiver<()>,
+    ) -> Result<Infallible> {
+        let store = &self.ops.store;
+        loop {
+            let heartbeat = tokio::select! {
+                Ok(()) = heard.changed() => Some(heard.borrow_and_update().clone()),
+                _ = changes.changed() => None,
+            };
+            let catalog = store.catalog(&self.caller.tenant).await?;
+            // Taken before the read, so that whatever is in it was committed before the read.
+            let held: Vec<_> = lock(&self.held).keys().copied().collect();
+            let leases = store.leases_of(self.worker.id).await?;
+            self.cancel(held.into_iter().filter(|work| !leases.contains_key(work)));
+            if let Some(heartbeat) = heartbeat {
+                self.extend_leases(&catalog).await?;
+                let listed = hello::held(&heartbeat.held)?;
+                let overdue = store.now() - store.settings.lease;
+                let lost = leases.into_iter().filter(|(work, since)| *since < overdue && !listed.contains_key(work));
+                let lost: Vec<_> = lost.map(|(work, _)| work).collect();
+                lock(&self.held).retain(|work, _| !lost.contains(work));
+                store.take_back(self.worker.id, lost, Release::Lost).await?;
+                self.release_closed_jobs(&heartbeat.kept_jobs).await?;
+            }
+            self.offer(&catalog).await?;
+        }
+    }
+
+    pub(super) async fn leave(&self) -> Result<()> {
+        let mut leaving = self.leaving.lock().await;
+        *leaving = true;
+        self.ops.store.offer(self.worker.id, self.notices.clone(), Capacity::default()).await?;
+        Ok(self.ops.store.unseat_members(self.worker.id).await?)
+    }
+
+    fn banks<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Bank> {
+        catalog.banks.values().map(|bank| &**bank).filter(|bank| self.worker.agents.contains_key(&bank.agent)).collect()
+    }
+
+    async fn extend_leases(&self, catalog: &Catalog) -> Result<()> {
+        let mut queues = self.worker.queues();
+        queues.extend(self.banks(catalog).iter().map(|bank| Queue::Bank(bank.id)));
+        Ok(self.ops.store.heartbeat(&self.caller.tenant, self.worker.id, &self.caller.principal, &queues).await?)
+    }
+
+    async fn offer(&self, catalog: &Catalog) -> Result<()> {
+        let leaving = self.leaving.lock().await;
+        if !*leaving {
+            let busy: HashSet<_> = lock(&self.held).values().flatten().copied().collect();
+            let seats = self.ops.store.seat_members(self.worker.id, &self.banks(catalog), &busy).await?;
+            let capacity = Capacity { slots: self.worker.slots, queues: self.worker.queues(), seats };
+            self.ops.store.offer(self.worker.id, self.notices.clone(), capacity).await?;
+        }
+        Ok(())
+    }
+
+    fn cancel(&self, stale: impl Iterator<Item = WorkId>) {
+        for work in stale {
+            self.notices.send(Notice::Cancel(work)).ok();
+        }
+    }
+
+    async fn release_closed_jobs(&self, kept: &[String]) -> Result<()> {
+        let kept: Vec<JobId> = kept.iter().filter_map(|job| job.parse().ok()).collect();
+        let open = self.ops.store.open_jobs_among(&self.caller.tenant, &kept).await?;
+        for job in kept.into_iter().filter(|job| !open.contains(job)) {
+            self.notices.send(Notice::JobClosed(job)).ok();
+        }
+        Ok(())
+    }
+}

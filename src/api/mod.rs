@@ -1,0 +1,10 @@
+//! The server. [`ops`] holds each authorized operation once, and the gRPC services only translate to it.
+
+mod error;
+mod link;
+mod ops;
+mod server;
+mod services;
+mod view;
+
+pub use server::{Options, Server};

@@ -1,0 +1,138 @@
+//! The parts of checkpoints, to and from the holder of a lease, and to whoever may read the job.
+
+use futures_util::TryStreamExt;
+use tonic::{Status, Streaming, codegen::BoxStream};
+use uuid::Uuid;
+
+use super::{Ops, accept};
+use crate::{
+    api::{
+        error::{Result, invalid, parse},
+        view,
+    },
+    auth::{Caller, Need, permit},
+    engine::{Blob, Job, NodeState, Step},
+    proto::muster,
+    types::{
+        Role, RunId, WorkId,
+        limits::{CHECKPOINT_BYTES, CHUNK_BYTES},
+    },
+};
+
+impl Ops {
+    pub async fn get_checkpoint(
+        &self,
+        caller: &Caller,
+        request: muster::GetCheckpointRequest,
+    ) -> Result<muster::Checkpoint> {
+        accept(caller, Need::Role(Role::Member), &request)?;
+        let (id, run) = self.job_of(caller, &request.job_id).await?;
+        let catalog = self.store.catalog(&caller.tenant).await?;
+        let mut checkpoint = muster::Checkpoint { branch: id.branch(), ..Default::default() };
+        if let Some((_, spec, job)) = run.job(id) {
+            checkpoint.repositories =
+                spec.repositories.iter().map(|repository| view::repository(repository, job)).collect();
+            let used = catalog
+                .connectors
+                .iter()
+                .filter(|(name, _)| spec.repositories.iter().any(|each| *each.connector == ***name));
+            checkpoint.connectors = used.map(|(name, connector)| view::connector(name, connector)).collect();
+        }
+        Ok(checkpoint)
+    }
+
+    pub async fn download_bundle(
+        &self,
+        caller: &Caller,
+        request: muster::DownloadBundleRequest,
+    ) -> Result<BoxStream<muster::Chunk>> {
+        accept(caller, Need::Role(Role::Member), &request)?;
+        let (id, run) = self.job_of(caller, &request.job_id).await?;
+        let blob = part(run.job(id).map(|(_, _, job)| job), &request.part_id, false)?;
+        Ok(self.chunks(caller, run.id, blob))
+    }
+
+    pub async fn download(
+        &self,
+        caller: &Caller,
+        request: muster::DownloadRequest,
+    ) -> Result<BoxStream<muster::Chunk>> {
+        accept(caller, Need::Worker, &request)?;
+        let (work, node) = self.leased_node(caller, &request.work_id).await?;
+        let blob = part(node.job.as_deref(), &request.part_id, is_turn(&node))?;
+        Ok(self.chunks(caller, work.run, blob))
+    }
+
+    pub async fn upload(
+        &self,
+        caller: &Caller,
+        mut messages: Streaming<muster::UploadRequest>,
+    ) -> Result<muster::UploadResponse> {
+        permit(caller, Need::Worker)?;
+        let first = messages.message().await?.ok_or_else(|| invalid("work_id", "the upload is empty"))?;
+        let (work, node) = self.leased_node(caller, &first.work_id).await?;
+        if !is_turn(&node) {
+            return Err(Status::failed_precondition("only a turn makes a checkpoint"));
+        }
+        // In a task of its own, so that the chunks are discarded even when the worker hangs up.
+        let store = self.store.clone();
+        let stored = self.tasks.spawn(async move {
+            let mut blob = Blob { id: Uuid::now_v7(), size: 0 };
+            let (mut data, mut chunk) = (Some(first.data), 0);
+            let written = async {
+                while let Some(piece) = data {
+                    blob.size += piece.len() as u64;
+                    if blob.size > CHECKPOINT_BYTES {
+                        let limit = CHECKPOINT_BYTES >> 20;
+                        return Err(Status::resource_exhausted(format!("a checkpoint may be at most {limit} MiB")));
+                    }
+                    for piece in piece.chunks(CHUNK_BYTES) {
+                        store.write_chunk(work.run, blob.id, chunk, piece.to_vec()).await?;
+                        chunk += 1;
+                    }
+                    data = messages.message().await?.map(|message| message.data);
+                }
+                Ok(())
+            };
+            let written = written.await;
+            if written.is_err() {
+                store.discard_upload(work.run, blob.id).await.ok();
+            }
+            written.map(|()| blob)
+        });
+        let blob = stored.await.map_err(|error| Status::internal(error.to_string()))??;
+        Ok(muster::UploadResponse { part: Some(view::part(blob)) })
+    }
+
+    /// The node whose work the calling worker holds under this lease.
+    async fn leased_node(&self, caller: &Caller, work_id: &str) -> Result<(WorkId, NodeState)> {
+        let work: WorkId = parse("work_id", work_id)?;
+        let mut run = self.run_of(caller, work.run).await?;
+        let node = run.node_of_lease(work.lease).map(|index| run.nodes.swap_remove(index));
+        if let Some((node, (_, holder))) = node.and_then(|node| node.lease().map(|lease| (node, lease)))
+            && self.store.subject_of(holder.worker).await?.as_ref() == Some(&caller.principal)
+        {
+            return Ok((work, node));
+        }
+        Err(Status::failed_precondition(format!("{} does not hold the lease {work}", caller.principal)))
+    }
+
+    fn chunks(&self, caller: &Caller, run: RunId, blob: Blob) -> BoxStream<muster::Chunk> {
+        let chunks = self.store.read_blob(run, blob).map_ok(|data| muster::Chunk { data: data.into() });
+        self.interruptible(caller, chunks.map_err(Status::from))
+    }
+}
+
+fn is_turn(node: &NodeState) -> bool {
+    node.work.as_ref().is_some_and(|work| work.step == Step::Turn)
+}
+
+/// A part of the job's latest checkpoint. The agent's own state is only for its next turn.
+fn part(job: Option<&Job>, id: &str, with_state: bool) -> Result<Blob> {
+    let id: Uuid = parse("part_id", id)?;
+    let checkpoint = job.and_then(|job| job.checkpoint.as_ref());
+    let bundles = checkpoint.into_iter().flat_map(|checkpoint| checkpoint.repositories.values());
+    let state = checkpoint.and_then(|checkpoint| checkpoint.state).filter(|_| with_state);
+    let found = bundles.filter_map(|commits| commits.bundle).chain(state).find(|blob| blob.id == id);
+    found.ok_or_else(|| Status::not_found("the job's latest checkpoint has no such part"))
+}

@@ -1,0 +1,149 @@
+//! Starting and stopping a server.
+
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use futures_util::{Stream, StreamExt};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, DuplexStream},
+    sync::mpsc,
+    task::{JoinHandle, JoinSet},
+    time::timeout,
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::{
+    service::Routes,
+    transport::{
+        Channel, Endpoint,
+        server::{Connected, TcpIncoming},
+    },
+};
+
+use super::{ops::Ops, services};
+use crate::{
+    auth::{Authenticate, Key},
+    store::{Location, Settings, Store},
+    types::limits::MIB,
+};
+
+/// How long calls in flight may take to finish when the server stops.
+const GRACE: Duration = Duration::from_secs(3);
+const MIN_LEASE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// `None`: SQLite in `data_dir`.
+    pub database_url: Option<String>,
+    pub data_dir: PathBuf,
+    pub key_file: PathBuf,
+    pub listen: SocketAddr,
+    pub lease: Duration,
+    pub worker_wait: Duration,
+}
+
+pub struct Server {
+    ops: Ops,
+    opened: CancellationToken,
+    local: mpsc::UnboundedSender<DuplexStream>,
+    /// Cancelled once no call needs the store any more.
+    drained: CancellationToken,
+    supervisor: JoinHandle<()>,
+}
+
+impl Server {
+    /// Opens the store and binds the port. Connections to it wait until [`open`](Self::open).
+    pub async fn start(options: Options) -> anyhow::Result<Self> {
+        if options.lease < MIN_LEASE {
+            bail!("the lease must be at least {}", humantime::format_duration(MIN_LEASE));
+        }
+        let location = match options.database_url {
+            None => Location::Sqlite(options.data_dir.join("muster.db")),
+            Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => Location::Postgres(url),
+            Some(_) => bail!("the database URL must start with postgres://; without one, SQLite is used"),
+        };
+        let listener =
+            TcpIncoming::bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
+        let mut store_tasks = JoinSet::new();
+        let settings = Settings { lease: options.lease, worker_wait: options.worker_wait };
+        let store = Store::open(&location, settings, &mut store_tasks).await.context("cannot open the database")?;
+        let ops = Ops {
+            key: Arc::new(Key::open(&options.key_file, &store).await?),
+            store,
+            address: listener.local_addr()?,
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        };
+
+        let routes = services::routes(&ops).await?;
+        let (local, local_connections) = mpsc::unbounded_channel();
+        serve(&ops, routes.clone(), UnboundedReceiverStream::new(local_connections).map(Ok));
+        let (opened, drained) = (CancellationToken::new(), CancellationToken::new());
+        let when_opened = futures_util::stream::once(opened.clone().cancelled_owned()).filter_map(async |()| None);
+        serve(&ops, routes, when_opened.chain(listener.with_nodelay(Some(true))));
+        let supervisor = tokio::spawn(supervise(store_tasks, drained.clone()));
+        Ok(Self { ops, opened, local, drained, supervisor })
+    }
+
+    pub fn open(&self) {
+        self.opened.cancel();
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ops.address
+    }
+
+    /// The same API without the network, usable before [`open`](Self::open).
+    pub fn local_channel(&self) -> Channel {
+        let local = self.local.clone();
+        Endpoint::from_static("http://in-process").connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (near, far) = tokio::io::duplex(MIB);
+            std::future::ready(
+                local
+                    .send(far)
+                    .map(|()| TokioIo::new(near))
+                    .map_err(|_| io::ErrorKind::BrokenPipe)
+                    .map_err(io::Error::from),
+            )
+        }))
+    }
+
+    pub fn operator_token(&self) -> String {
+        self.ops.operator_token()
+    }
+
+    /// Ends open streams with UNAVAILABLE. Runs are left as they are, for this or another server to go on with.
+    pub async fn shutdown(self) {
+        self.ops.stopping.cancel();
+        self.ops.tasks.close();
+        timeout(GRACE, self.ops.tasks.wait()).await.ok();
+        self.drained.cancel();
+        self.supervisor.await.ok();
+        timeout(GRACE, self.ops.store.close()).await.ok();
+    }
+}
+
+fn serve<Io>(ops: &Ops, routes: Routes, connections: impl Stream<Item = io::Result<Io>> + Send + 'static)
+where
+    Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+{
+    let server = tonic::transport::Server::builder()
+        .initial_stream_window_size(4 * MIB as u32)
+        .initial_connection_window_size(16 * MIB as u32)
+        .http2_keepalive_interval(Some(Duration::from_secs(60)))
+        .layer(Authenticate(ops.key.clone()));
+    let served = server.serve_with_incoming_shutdown(routes, connections, ops.stopping.clone().cancelled_owned());
+    ops.tasks.spawn(async { served.await.inspect_err(|error| tracing::error!(%error, "the listener failed")) });
+}
+
+/// A server without its commit loop would take calls and answer none. All it knows is stored, so it is better restarted.
+async fn supervise(mut store_tasks: JoinSet<()>, drained: CancellationToken) {
+    if let Some(Some(Err(error))) = drained.run_until_cancelled(store_tasks.join_next()).await
+        && error.is_panic()
+    {
+        tracing::error!(%error, "the store has stopped");
+        std::process::exit(1);
+    }
+    store_tasks.shutdown().await;
+}

@@ -1,0 +1,50 @@
+//! A bank and its members.
+
+use crate::{
+    proto::gibson::{
+        bank::v1::{self as proto, MemberState, SpillPolicy},
+        common::v1::{Principal, principal::Kind},
+    },
+    store::{Bank, Member},
+    types::{JobId, Tenant},
+};
+
+pub fn bank(tenant: &Tenant, bank: &Bank) -> proto::Bank {
+    proto::Bank {
+        id: bank.id.to_string(),
+        tenant_id: tenant.to_string(),
+        owner: Some(Principal { kind: Kind::Tenant.into(), id: tenant.to_string() }),
+        name: bank.name.to_string(),
+        desired_count: bank.members as i32,
+        agent_name: bank.agent.to_string(),
+        max_jobs_in_flight: bank.jobs_per_member as i32,
+        stale_limit: bank.stale_limit.try_into().ok(),
+        spill_policy: SpillPolicy::Queue.into(),
+        created_at: Some(bank.created_at.into()),
+        updated_at: Some(bank.updated_at.into()),
+        ..Default::default()
+    }
+}
+
+pub fn member(bank: &Bank, member: &Member, jobs: Vec<JobId>) -> proto::Member {
+    let state = match () {
+        () if !member.alive => MemberState::Dead,
+        () if member.ordinal >= bank.members => MemberState::Draining,
+        () if jobs.is_empty() => MemberState::Idle,
+        () => MemberState::Busy,
+    };
+    let status = proto::MemberStatus {
+        state: state.into(),
+        jobs_in_flight: jobs.len() as i32,
+        cap: bank.jobs_per_member as i32,
+        active_job_ids: jobs.iter().map(JobId::to_string).collect(),
+        claude_version: String::new(),
+    };
+    proto::Member {
+        id: member.id.to_string(),
+        bank_id: bank.id.to_string(),
+        status: Some(status),
+        last_heartbeat: Some(member.last_heartbeat.into()),
+        ..Default::default()
+    }
+}

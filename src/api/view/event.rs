@@ -1,0 +1,82 @@
+//! A stored event, told in words.
+
+use super::summary::{activity, max_passes, summary};
+use crate::{
+    engine::{Event, Judgement, NodeEvent, Release, Run},
+    plan::NodeIndex,
+    proto::muster,
+    types::{Timestamp, text},
+};
+
+/// How much of a reply or report an event shows.
+const PREVIEW_CHARS: usize = 2_000;
+
+/// `run` is as the event left it.
+pub fn event(run: &Run, event: &Event, at: Timestamp) -> muster::RunEvent {
+    let told = match event {
+        Event::Started(origin) => tell("run.started", format!("started by {}", origin.by)),
+        Event::Ended { status, error } => tell("run.ended", error.clone().unwrap_or_else(|| status.to_string())),
+        Event::Node(id, event) => {
+            let index = run.plan.index[id];
+            let (status, summary) = (run.nodes[index].status.to_string(), summary(run, index));
+            muster::RunEvent { node_id: id.to_string(), status, summary, ..of_node(run, index, event) }
+        }
+    };
+    let status = if told.status.is_empty() { run.status.to_string() } else { told.status };
+    muster::RunEvent { seq: run.seq, time: Some(at.into()), status, ..told }
+}
+
+fn tell(kind: &str, message: String) -> muster::RunEvent {
+    muster::RunEvent { r#type: kind.to_owned(), message, ..Default::default() }
+}
+
+fn of_node(run: &Run, index: NodeIndex, event: &NodeEvent) -> muster::RunEvent {
+    let job = run.nodes[index].job.as_deref();
+    match event {
+        NodeEvent::Started => tell("node.started", "started".to_owned()),
+        NodeEvent::Queued(_) => tell("work.queued", summary(run, index)),
+        NodeEvent::Leased { .. } => tell("work.leased", activity(run, index)),
+        NodeEvent::Released { cause, .. } => {
+            let cause = match cause {
+                Release::Returned => "its worker gave it back".to_owned(),
+                Release::Lost => "its worker was lost".to_owned(),
+                Release::Failed(message) => text::line(message, 300),
+            };
+            tell("work.released", format!("{} will be tried again: {cause}", activity(run, index)))
+        }
+        NodeEvent::JobOpened(id) => tell("job.opened", format!("opened job {id}")),
+        NodeEvent::TurnEnded { reply, error, .. } => {
+            let how = error.as_ref().map(|error| format!(" badly: {}", text::line(error, 300))).unwrap_or_default();
+            let told = tell("job.turn", format!("turn {} ended{how}", job.map_or(0, |job| job.turns)));
+            muster::RunEvent { reply: text::clip(reply.start(), PREVIEW_CHARS), ..told }
+        }
+        NodeEvent::Judged { judgement, .. } => {
+            let pass = muster::Pass {
+                number: job.map_or(0, |job| job.passes.len() as u32),
+                max_passes: max_passes(run, index),
+                passed: judgement.is_accepted(),
+                score: judgement.score().map(|score| score.get()),
+                report: judgement.text().map(|report| text::clip(report.start(), PREVIEW_CHARS)).unwrap_or_default(),
+                error: judgement.error().map(str::to_owned),
+            };
+            let outcome = match judgement {
+                Judgement::Accepted(report) => format!("passed with score {}", report.score),
+                Judgement::Rejected(report) => format!("failed with score {}", report.score),
+                Judgement::Refused(_) => "failed: the turn's work could not be kept".to_owned(),
+                Judgement::Error(error) => format!("failed: {}", text::line(error, 300)),
+            };
+            let told = tell("job.pass", format!("pass {} of {} {outcome}", pass.number, pass.max_passes));
+            muster::RunEvent { pass: Some(pass), ..told }
+        }
+        NodeEvent::JobClosed(closing) => {
+            tell("job.closed", format!("{}: {}", closing.verdict, text::line(&closing.reason, 300)))
+        }
+        NodeEvent::Delivered { deliverables, .. } => {
+            let commits =
+                deliverables.iter().map(|pushed| format!("{} at {}", pushed.repository, pushed.commit.short()));
+            let branch = job.map(|job| job.id.branch()).unwrap_or_default();
+            tell("job.delivered", format!("pushed {branch} to {}", commits.collect::<Vec<_>>().join(", ")))
+        }
+        NodeEvent::Ended { .. } => tell("node.ended", summary(run, index)),
+    }
+}

@@ -1,0 +1,144 @@
+//! A run and its nodes' outputs.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use super::summary::summary;
+use crate::{
+    api::error::Result,
+    engine::{Job, Output, Run, Text, Verdict},
+    proto::muster,
+    store::{RunSummary, Store},
+    types::{CommitId, JobId, Name, RunId, Score, Timestamp},
+};
+
+/// Command agents are unmetered.
+const COST_USD: f64 = 0.0;
+
+pub async fn run(store: &Arc<Store>, run: &Run) -> Result<muster::Run> {
+    let mut nodes = Vec::with_capacity(run.nodes.len());
+    for (index, (node, state)) in run.plan.nodes.iter().zip(&run.nodes).enumerate() {
+        nodes.push(muster::Node {
+            id: node.id.to_string(),
+            kind: <&str>::from(&node.kind).to_owned(),
+            status: state.status.to_string(),
+            summary: summary(run, index),
+            error: state.error.clone(),
+            output_json: match run.output(index) {
+                Some(output) => output_json(store, run.id, &output).await?,
+                None => String::new(),
+            },
+            started_at: state.started_at.map(Into::into),
+            ended_at: state.ended_at.map(Into::into),
+        });
+    }
+    Ok(muster::Run {
+        id: run.id.to_string(),
+        name: run.plan.name.clone(),
+        status: run.status.to_string(),
+        error: run.error.clone(),
+        cost_usd: COST_USD,
+        started_by: run.origin.by.to_string(),
+        created_at: Some(run.created_at.into()),
+        ended_at: run.ended_at.map(Into::into),
+        nodes,
+        seq: run.seq,
+    })
+}
+
+pub fn listed_run(row: RunSummary) -> muster::Run {
+    muster::Run {
+        id: row.id.to_string(),
+        name: row.name,
+        status: row.status,
+        error: row.error,
+        cost_usd: COST_USD,
+        started_by: row.started_by,
+        created_at: Some(Timestamp(row.created_at).into()),
+        ended_at: row.ended_at.map(|at| Timestamp(at).into()),
+        nodes: Vec::new(),
+        seq: 0,
+    }
+}
+
+pub async fn output_json(store: &Arc<Store>, run: RunId, output: &Output) -> Result<String> {
+    match output {
+        Output::Json(json) => Ok(store.read_text(run, json).await?.to_string()),
+        Output::Job(job) => Ok(serde_json::to_string(&job_output(store, run, job).await?).expect("all keys are text")),
+    }
+}
+
+#[derive(Serialize)]
+struct JobOutput<'a> {
+    job_id: JobId,
+    verdict: Option<Verdict>,
+    score: Option<Score>,
+    passes: usize,
+    turns: u32,
+    report: Option<Arc<str>>,
+    cost_usd: f64,
+    /// There is no console to link to.
+    console_url: Option<String>,
+    attempts: Vec<Attempt<'a>>,
+    deliverables: Vec<Deliverable<'a>>,
+    delivery_log: Option<Arc<str>>,
+}
+
+#[derive(Serialize)]
+struct Attempt<'a> {
+    pass: usize,
+    passed: bool,
+    score: Option<Score>,
+    report: Option<Arc<str>>,
+    error: Option<&'a str>,
+    commits: BTreeMap<&'a Name, &'a CommitId>,
+}
+
+#[derive(Serialize)]
+struct Deliverable<'a> {
+    kind: &'static str,
+    repository: &'a Name,
+    r#ref: String,
+    commit: &'a CommitId,
+    url: &'a str,
+}
+
+async fn job_output<'a>(store: &Arc<Store>, run: RunId, job: &'a Job) -> Result<JobOutput<'a>> {
+    let mut attempts = Vec::with_capacity(job.passes.len());
+    for (pass, number) in job.passes.iter().zip(1..) {
+        attempts.push(Attempt {
+            pass: number,
+            passed: pass.judgement.is_accepted(),
+            score: pass.judgement.score(),
+            report: read(store, run, pass.judgement.text()).await?,
+            error: pass.judgement.error(),
+            commits: pass.checkpoint.as_ref().map(|checkpoint| checkpoint.heads()).unwrap_or_default(),
+        });
+    }
+    let deliverables = job.deliverables.iter().map(|pushed| Deliverable {
+        kind: "push_branch",
+        repository: &pushed.repository,
+        r#ref: job.id.branch(),
+        commit: &pushed.commit,
+        url: &pushed.url,
+    });
+    Ok(JobOutput {
+        job_id: job.id,
+        verdict: job.closing.as_ref().map(|closing| closing.verdict),
+        score: job.closing.as_ref().and_then(|closing| closing.score),
+        passes: attempts.len(),
+        turns: job.turns,
+        report: attempts.last().and_then(|attempt| attempt.report.clone()),
+        cost_usd: COST_USD,
+        console_url: None,
+        attempts,
+        deliverables: deliverables.collect(),
+        delivery_log: read(store, run, job.delivery_log.as_ref()).await?,
+    })
+}
+
+async fn read(store: &Arc<Store>, run: RunId, text: Option<&Text>) -> Result<Option<Arc<str>>> {
+    let Some(text) = text else { return Ok(None) };
+    Ok(Some(store.read_text(run, text).await?))
+}

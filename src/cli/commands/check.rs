@@ -1,0 +1,99 @@
+//! `validate` and `apply`, which both check every file first.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    cli::{
+        exit::Exit,
+        files::{self, Loaded},
+        output::{self, Format, count, paint},
+        server::{apply_config, connected},
+        settings::Settings,
+    },
+    proto::muster::ApplyMissionRequest,
+};
+
+#[derive(clap::Args)]
+pub struct Validate {
+    /// Missions in YAML or JSON, and configs in .toml
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Validate {
+    pub fn run(self) -> Result<()> {
+        let (loaded, problems) = files::load_all(&self.files);
+        if self.format.json {
+            output::json(&problems)?;
+            return if problems.is_empty() { Ok(()) } else { Err(Exit::Invalid.into()) };
+        }
+        for (file, content) in &loaded {
+            let file = output::line(&file.to_string_lossy());
+            output::data(format!("{} {file}: {}", paint("✓").green(), describe(content)))?;
+            if let Loaded::Mission(mission) = content
+                && !mission.plan.unsupported.is_empty()
+            {
+                let fields = output::line(&mission.plan.unsupported.join(", "));
+                output::note(format!("  {} valid, but this version cannot run {fields}", paint("note:").yellow()));
+            }
+        }
+        if problems.is_empty() { Ok(()) } else { Err(files::reject(problems)) }
+    }
+}
+
+fn describe(content: &Loaded) -> String {
+    match content {
+        Loaded::Mission(mission) => {
+            format!("mission {}, {}", output::line(&mission.plan.name), count(mission.plan.nodes.len(), "node"))
+        }
+        Loaded::Config(config) => format!(
+            "config with {}, {}, {}, {} and {}",
+            count(config.tools.len(), "tool"),
+            count(config.agents.len(), "agent"),
+            count(config.banks.len(), "bank"),
+            count(config.connectors.len(), "connector"),
+            count(config.secrets.len(), "secret"),
+        ),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// Configs in .toml, and missions in YAML or JSON. If one is invalid, none is stored
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl Apply {
+    pub async fn run(self, settings: Settings) -> Result<()> {
+        let (mut loaded, problems) = files::load_all(&self.files);
+        if !problems.is_empty() {
+            return Err(files::reject(problems));
+        }
+        // Missions name the banks and connectors of configs.
+        loaded.sort_by_key(|(_, content)| matches!(content, Loaded::Mission(_)));
+        connected(settings, async |session| {
+            for (file, content) in &loaded {
+                let file = output::line(&file.to_string_lossy());
+                let applied = match content {
+                    Loaded::Config(config) => apply_config(session, config).await,
+                    Loaded::Mission(mission) => {
+                        let request = ApplyMissionRequest { definition: Some(mission.definition.clone()) };
+                        session
+                            .call(async |client| client.tenant().apply_mission(request.clone()).await)
+                            .await
+                            .map(drop)
+                    }
+                };
+                applied.with_context(|| format!("cannot apply {file}"))?;
+                output::note(format!("applied {file}: {}", describe(content)));
+            }
+            Ok(())
+        })
+        .await
+    }
+}

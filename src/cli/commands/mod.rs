@@ -1,0 +1,95 @@
+//! One file for each command, or for a few that belong together.
+
+mod bank;
+mod check;
+mod checkout;
+mod demo;
+mod job;
+mod run;
+mod runs;
+mod secret;
+mod serve;
+mod token;
+
+use std::str::FromStr;
+
+use anyhow::Result;
+
+use super::settings::Settings;
+use crate::types::Malformed;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a small flawed project, and watch it be scanned, fixed and verified
+    #[command(after_help = "Example:\n  muster demo\n  muster demo ~/muster-demo")]
+    Demo(demo::Demo),
+    /// Check missions and configs, with no server
+    #[command(after_help = "Example:\n  muster validate mission.yaml muster.toml")]
+    Validate(check::Validate),
+    /// Run a mission and follow it to its end
+    #[command(
+        after_help = "Example:\n  muster run mission.yaml --var branch=main\n  muster run scan-fix-verify --detach"
+    )]
+    Run(run::Run),
+    /// List runs, newest first
+    #[command(after_help = "Example:\n  muster runs --status failed")]
+    Runs(runs::List),
+    /// Show a run's nodes, passes and deliverables
+    #[command(after_help = "Example:\n  muster show \"$RUN\" --json | jq .nodes.fix.output")]
+    Show(runs::One),
+    /// Follow a run to its end, and exit as `run` does
+    #[command(after_help = "Example:\n  muster watch \"$(muster run mission.yaml --detach)\"")]
+    Watch(runs::One),
+    /// Cancel a run. Its jobs are abandoned, and deliver nothing
+    #[command(after_help = "Example:\n  muster stop \"$RUN\"")]
+    Stop(runs::One),
+    /// Run the server, with a worker if the config has tools or agents
+    #[command(
+        after_help = "Example:\n  muster serve\n  muster serve --database-url postgres://muster@localhost/muster"
+    )]
+    Serve(serve::Serve),
+    /// Run the config's tools and agents for a server
+    #[command(after_help = "Example:\n  MUSTER_TOKEN=$(cat worker.token) muster worker --server 127.0.0.1:50051")]
+    Worker(serve::Work),
+    /// Store configs and missions on the server
+    #[command(after_help = "Example:\n  muster apply muster.toml mission.yaml")]
+    Apply(check::Apply),
+    /// Print a token for a person, a service, a component or a worker
+    #[command(after_help = "Example:\n  muster token user ada --role writer")]
+    Token(token::Token),
+    /// Store, list and delete secrets
+    #[command(subcommand, after_help = "Example:\n  muster secret set git-token < token.txt")]
+    Secret(secret::Secret),
+    /// Inspect, check out and close jobs
+    #[command(subcommand, after_help = "Example:\n  muster job checkout \"$JOB\" ./attempt")]
+    Job(job::Job),
+    /// Inspect and delete banks
+    #[command(subcommand, after_help = "Example:\n  muster bank show fixers")]
+    Bank(bank::Bank),
+}
+
+impl Command {
+    pub async fn run(self, settings: Settings) -> Result<()> {
+        match self {
+            Self::Demo(command) => command.run(settings).await,
+            Self::Validate(command) => command.run(),
+            Self::Run(command) => command.run(settings).await,
+            Self::Runs(command) => command.run(settings).await,
+            Self::Show(command) => command.show(settings).await,
+            Self::Watch(command) => run::watch(settings, id(&command.run, "runs")?, command.format).await,
+            Self::Stop(command) => command.stop(settings).await,
+            Self::Serve(command) => command.run(settings).await,
+            Self::Worker(command) => command.run(settings).await,
+            Self::Apply(command) => command.run(settings).await,
+            Self::Token(command) => command.run(settings).await,
+            Self::Secret(command) => command.run(settings).await,
+            Self::Job(command) => command.run(settings).await,
+            Self::Bank(command) => command.run(settings).await,
+        }
+    }
+}
+
+/// `lister` is the command that shows the ids there are.
+fn id<T: FromStr<Err = Malformed>>(text: &str, lister: &str) -> Result<T> {
+    text.parse().map_err(|error| anyhow::anyhow!("not found: {error}; `muster {lister}` lists them"))
+}

@@ -1,0 +1,246 @@
+//! `run` and `watch`: start a run, and follow it through restarts of its server.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use anyhow::{Result, bail};
+use futures_util::FutureExt;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::runs;
+use crate::{
+    cli::{
+        exit::{self, Exit},
+        files,
+        output::{self, Format, paint},
+        server::{Need, Session},
+        settings::Settings,
+        signals::{self, Signals},
+        view::{self, Progress},
+    },
+    config::Config,
+    plan::{Mission, NodeKind, Plan},
+    proto::muster::{self as api, StartRunRequest, WatchRunRequest, start_run_request},
+    types::{ComponentKind, RunId, text},
+};
+
+/// How long the server of a run that is being followed may be away.
+const PATIENCE: Duration = Duration::from_mins(10);
+const FRAME: Duration = Duration::from_millis(80);
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// A mission's file, or the name of one that `muster apply` stored
+    #[arg(value_name = "FILE|NAME")]
+    mission: String,
+    /// The value of {{vars.K}}; may be repeated
+    #[arg(long = "var", value_name = "K=V", value_parser = variable)]
+    variables: Vec<(String, String)>,
+    /// Print the run's id and leave it to a running server
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected K=V")?;
+    Ok((key.into(), value.into()))
+}
+
+impl Run {
+    pub async fn run(self, settings: Settings) -> Result<()> {
+        let path = Path::new(&self.mission);
+        let looks_like_file = self.mission.contains('/')
+            || path
+                .extension()
+                .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known));
+        let mut start = if looks_like_file || path.is_file() {
+            Start::inline(files::mission(path).map_err(files::reject)?)
+        } else {
+            Start::new(start_run_request::Mission::Name(self.mission), None)
+        };
+        start.request.variables.extend(self.variables);
+        if self.detach {
+            return detach(settings, &start, self.format).await;
+        }
+        conclude(&attend(settings, start.id, Some(&start)).await?, self.format)
+    }
+}
+
+pub async fn watch(settings: Settings, id: RunId, format: Format) -> Result<()> {
+    conclude(&attend(settings, id, None).await?, format)
+}
+
+/// A run to start. Its id is made here, so that asking again after a lost reply starts no second one.
+pub struct Start {
+    pub id: RunId,
+    request: StartRunRequest,
+    plan: Option<Plan>,
+}
+
+impl Start {
+    fn new(mission: start_run_request::Mission, plan: Option<Plan>) -> Self {
+        let id = RunId::generate();
+        Self {
+            id,
+            request: StartRunRequest { run_id: id.to_string(), mission: Some(mission), ..Default::default() },
+            plan,
+        }
+    }
+
+    pub fn inline(mission: Mission) -> Self {
+        Self::new(start_run_request::Mission::Definition(mission.definition), Some(mission.plan))
+    }
+
+    async fn send(&self, session: &mut Session) -> Result<api::Run> {
+        session.call(async |client| client.runs().start_run(self.request.clone()).await).await
+    }
+}
+
+async fn detach(settings: Settings, start: &Start, format: Format) -> Result<()> {
+    let config = settings.load_config()?;
+    let mut session = Session::new(settings, Need::RunningServer).await?;
+    if let Some(config) = config {
+        session.equip(config, false).await?;
+    }
+    let run = start.send(&mut session).await?;
+    if session.is_temporary() {
+        output::note("the server belongs to another command, and the run will wait once that ends; see `muster serve`");
+    }
+    if format.json { output::json(&view::json(&run)?) } else { output::data(output::line(&run.id)) }
+}
+
+/// Prints a run that has ended, and fails unless it completed.
+pub fn conclude(run: &api::Run, format: Format) -> Result<()> {
+    if format.json {
+        output::json(&view::json(run)?)?;
+    } else if view::is_live() && console::user_attended() {
+        output::data(view::outcome(run))?;
+    } else {
+        output::data(view::report(run))?;
+    }
+    if run.status == "completed" { Ok(()) } else { Err(Exit::RunFailed.into()) }
+}
+
+/// Follows a run to its end, after starting it if `start` is given.
+pub async fn attend(settings: Settings, id: RunId, start: Option<&Start>) -> Result<api::Run> {
+    let config = start.map(|_| settings.load_config()).transpose()?.flatten();
+    let mut signals = Signals::catch()?;
+    let mut session = Session::new(settings, Need::AnyServer).await?;
+    session.patience = PATIENCE;
+    let mut may_exist = start.is_none();
+    let attending = async {
+        let run = match start {
+            Some(start) => {
+                session.locate().await?;
+                if let Some(plan) = &start.plan {
+                    check_staffing(&session, plan, config.as_ref())?;
+                }
+                if let Some(config) = config {
+                    session.equip(config, true).await?;
+                }
+                may_exist = true;
+                start.send(&mut session).await?
+            }
+            None => runs::get(&mut session, id).await?,
+        };
+        follow(&mut session, run, start.is_some()).await
+    };
+    let result = signals.or(attending).await;
+    if result.as_ref().is_err_and(signals::caused) && may_exist {
+        say_how_to_return(&session, id);
+    }
+    signals.or(session.close().map(|()| result)).await
+}
+
+fn say_how_to_return(session: &Session, id: RunId) {
+    let (state, verb) = match session.host() {
+        Some(_) => ("The run is saved. Its server was this command, so it waits for the next one.", "Continue"),
+        None if session.has_worker() => ("The run goes on, but without this command's worker.", "Follow"),
+        None => ("The run goes on.", "Follow"),
+    };
+    let command = |name| paint(session.settings.command_line(&format!("{name} {id}"))).cyan();
+    output::note(format!("\n{state}\n  {verb:8}  {}\n  Cancel    {}", command("watch"), command("stop")));
+}
+
+/// On this command's own server, work that its config cannot do would only wait and then fail.
+fn check_staffing(session: &Session, plan: &Plan, config: Option<&Config>) -> Result<()> {
+    let Some(host) = session.host() else { return Ok(()) };
+    let missing = lacking(plan, config.unwrap_or(&Config::default()));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let missing = text::clip(&Vec::from_iter(missing).join(", "), 1_000);
+    let problem = match config {
+        Some(_) => format!("the mission needs {missing}, which the config lacks"),
+        None => format!("the mission needs {missing}, and there is no muster.toml here"),
+    };
+    if !host.is_shared() {
+        bail!("{problem}; add what is missing, or name another config with --config");
+    }
+    let wait = humantime::format_duration(session.settings.worker_wait);
+    output::note(output::line(&format!("{problem}; that work will wait up to {wait} for another worker")));
+    Ok(())
+}
+
+fn lacking(plan: &Plan, config: &Config) -> BTreeSet<String> {
+    let (mut tools, mut agents) = (BTreeSet::new(), BTreeSet::new());
+    for node in &plan.nodes {
+        match &node.kind {
+            NodeKind::Tool { tool, .. } => tools.extend([tool]),
+            NodeKind::Job(job) => {
+                agents.extend(config.banks.get(job.bank.as_str()).map(|bank| &bank.agent));
+                let verifier = job.acceptance.as_ref().map(|acceptance| &acceptance.verifier);
+                tools.extend(verifier.filter(|verifier| verifier.kind == ComponentKind::Tool).map(|tool| &tool.name));
+            }
+            _ => {}
+        }
+    }
+    let tools = tools.into_iter().filter(|tool| !config.tools.contains_key(*tool)).map(|tool| {
+        let nearest = text::nearest(tool, config.tools.keys().map(|name| &**name));
+        format!("tool `{tool}`{}", nearest.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default())
+    });
+    let agents = agents.into_iter().filter(|agent| !config.agents.contains_key(*agent));
+    tools.chain(agents.map(|agent| format!("agent `{agent}`"))).collect()
+}
+
+async fn follow(session: &mut Session, run: api::Run, mut equipped: bool) -> Result<api::Run> {
+    equipped |= run.ended_at.is_some();
+    let mut progress = Progress::new(&run);
+    let mut request = WatchRunRequest { run_id: run.id.clone(), since_seq: 0 };
+    let mut frames = interval(FRAME);
+    frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    'run: loop {
+        let mut events = session.call(async |client| client.runs().watch_run(request.clone()).await).await?;
+        // A watcher that has become the server is all that the run has.
+        if session.host().is_some() && !std::mem::replace(&mut equipped, true) {
+            match session.settings.load_config()? {
+                Some(config) => session.equip(config, true).await?,
+                None => output::note("there is no muster.toml here, so no worker runs; name the config with --config"),
+            }
+        }
+        loop {
+            tokio::select! {
+                event = events.message() => match event {
+                    Ok(Some(event)) => {
+                        progress.record(&event);
+                        request.since_seq = event.seq;
+                        if event.r#type == "run.ended" {
+                            break 'run;
+                        }
+                    }
+                    Err(status) if !Session::may_pass(&status) => return Err(exit::refusal(&status)),
+                    Ok(None) | Err(_) => break,
+                },
+                _ = frames.tick() => progress.draw(),
+                error = session.worker_failure() => return Err(error),
+            }
+        }
+        progress.clear();
+        frames.tick().await;
+    }
+    progress.clear();
+    let run = runs::get(session, &run.id).await?;
+    progress.finish(&run);
+    Ok(run)
+}

@@ -1,0 +1,97 @@
+//! `token`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::{
+    cli::{
+        output::{self, Format},
+        server::connected,
+        settings::{Settings, duration},
+    },
+    proto::muster::IssueTokenRequest,
+    types::{Component, Name, Principal, Tenant},
+};
+
+#[derive(clap::Args)]
+pub struct Token {
+    #[command(subcommand)]
+    subject: Subject,
+}
+
+#[derive(clap::Subcommand)]
+enum Subject {
+    /// For a person
+    #[command(after_help = "Example:\n  muster token user ada --role writer --expires 30d")]
+    User(Caller),
+    /// For a program that starts and reads runs
+    #[command(after_help = "Example:\n  muster token service ci --role writer")]
+    Service(Caller),
+    /// For a tool, agent or plugin that dials in
+    #[command(after_help = "Example:\n  muster token component tool/scanner")]
+    Component {
+        #[arg(value_name = "KIND/NAME")]
+        component: Component,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// For `muster worker` on another machine
+    #[command(after_help = "Example:\n  muster token worker build-1 > worker.token")]
+    Worker {
+        name: Name,
+        #[command(flatten)]
+        terms: Terms,
+    },
+}
+
+#[derive(clap::Args)]
+struct Caller {
+    name: Name,
+    /// What the token may do in its tenant
+    #[arg(long, value_parser = ["admin", "writer", "member"])]
+    role: String,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+#[derive(clap::Args)]
+struct Terms {
+    /// Only the operator may name a tenant other than its own
+    #[arg(long)]
+    tenant: Option<Tenant>,
+    /// How long the token lasts
+    #[arg(long, value_name = "TIME", default_value = "90d", value_parser = duration)]
+    expires: Duration,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Token {
+    pub async fn run(self, settings: Settings) -> Result<()> {
+        let (subject, role, terms) = match self.subject {
+            Subject::User(Caller { name, role, terms }) => (Principal::User(name), role, terms),
+            Subject::Service(Caller { name, role, terms }) => (Principal::Service(name), role, terms),
+            Subject::Component { component, terms } => (Principal::Component(component), String::new(), terms),
+            Subject::Worker { name, terms } => (Principal::Worker(name), String::new(), terms),
+        };
+        let request = IssueTokenRequest {
+            subject: subject.to_string(),
+            role,
+            tenant: terms.tenant.map(|tenant| tenant.to_string()).unwrap_or_default(),
+            lifetime: Some(terms.expires.try_into()?),
+        };
+        let issued = connected(settings, async |session| {
+            session.call(async |client| client.tenant().issue_token(request.clone()).await).await
+        })
+        .await?;
+        if terms.format.json {
+            output::json(
+                &json!({"token": issued.token, "subject": subject, "expires_at": output::time(issued.expires_at)}),
+            )
+        } else {
+            output::data(output::line(&issued.token))
+        }
+    }
+}

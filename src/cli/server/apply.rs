@@ -1,0 +1,85 @@
+//! Applies a config to the tenant, and brings the worker that it describes.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use tonic::Code;
+
+use super::Session;
+use crate::{
+    cli::{
+        exit::{self, usage},
+        output,
+    },
+    config::Config,
+    proto::{
+        gibson::secrets::v1::GetSecretRequest,
+        muster::{ApplyConfigRequest, BankConfig, ConnectorConfig},
+    },
+    types::Money,
+};
+
+/// Stores the config's banks, connectors and secrets.
+pub async fn apply_config(session: &mut Session, config: &Config) -> Result<()> {
+    let mut request = ApplyConfigRequest { secrets: secrets(session, config).await?, ..Default::default() };
+    for (name, bank) in &config.banks {
+        request.banks.push(BankConfig {
+            name: name.to_string(),
+            agent: bank.agent.to_string(),
+            members: bank.members,
+            jobs_per_member: bank.jobs_per_member,
+            max_budget_usd: bank.max_budget.map(Money::usd),
+            stale_limit: bank.stale_limit.map(TryInto::try_into).transpose()?,
+        });
+    }
+    for (name, connector) in &config.connectors {
+        request.connectors.push(ConnectorConfig {
+            name: name.to_string(),
+            kind: "git".into(),
+            url: connector.url.clone(),
+            secret: connector.secret.clone().unwrap_or_default(),
+        });
+    }
+    session.call(async |client| client.tenant().apply_config(request.clone()).await).await?;
+    Ok(())
+}
+
+/// A secret whose variable is not set keeps the value that it has.
+async fn secrets(session: &mut Session, config: &Config) -> Result<BTreeMap<String, bytes::Bytes>> {
+    let mut unread = Config { secrets: config.secrets.clone(), ..Config::default() };
+    loop {
+        let missing = match unread.secret_values() {
+            Ok(values) => return Ok(values.into_iter().map(|(name, value)| (name, value.into())).collect()),
+            Err(missing) => missing,
+        };
+        let request = GetSecretRequest { name: missing.secret.clone() };
+        match session.try_call(async |client| client.secrets().get_secret(request.clone()).await).await? {
+            Ok(_) => output::note(output::line(&format!("{missing}, so it keeps its stored value"))),
+            Err(status) if status.code() == Code::NotFound => {
+                return Err(usage(format!("{missing}; set that, or use `muster secret set {}`", missing.secret)));
+            }
+            Err(status) => return Err(exit::refusal(&status)),
+        }
+        unread.secrets.remove(&missing.secret);
+    }
+}
+
+impl Session {
+    /// Applies the config and, if `work` is set and it has tools or agents, runs them in this process.
+    pub async fn equip(&mut self, config: Config, work: bool) -> Result<()> {
+        let client = match self.worker_client().await? {
+            Ok(client) => client,
+            // Someone who may only run missions has still checked out the project's config.
+            Err(status) if status.code() == Code::PermissionDenied && self.settings.config.is_none() => {
+                output::note("muster.toml is not used, because only an admin may apply it or run its worker");
+                return Ok(());
+            }
+            Err(status) => return Err(exit::refusal(&status).context("cannot use the config")),
+        };
+        apply_config(self, &config).await?;
+        if work && !(config.tools.is_empty() && config.agents.is_empty()) {
+            self.start_worker(config, client).await?;
+        }
+        Ok(())
+    }
+}

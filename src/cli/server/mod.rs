@@ -1,0 +1,13 @@
+//! Finds, starts and calls the server that a command needs.
+
+mod apply;
+mod folder;
+mod host;
+mod locator;
+mod session;
+
+pub use apply::apply_config;
+pub use folder::DataFolder;
+pub use host::Host;
+pub use locator::Need;
+pub use session::{Session, connected};

@@ -1,0 +1,201 @@
+//! A run's progress on stderr: a live view on a terminal, and a line for each event anywhere else.
+//!
+//! A node that ends is printed once and scrolls away. Only the nodes still going are redrawn, and never more of them
+//! than fit the screen, so a frame costs the same for a run of any size.
+
+use std::collections::{BTreeSet, HashMap};
+
+use console::{Term, truncate_str};
+
+use super::{node, run::title};
+use crate::{
+    cli::output::{self, paint},
+    proto::muster::{Node, Run, RunEvent},
+};
+
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
+/// In a larger run, only jobs and failures are left on the screen.
+const SMALL_RUN: usize = 40;
+const MAX_ROWS: usize = 30;
+
+pub fn is_live() -> bool {
+    console::user_attended_stderr() && !console::is_dumb()
+}
+
+pub struct Progress(Option<Live>);
+
+impl Progress {
+    pub fn new(run: &Run) -> Self {
+        output::note(title(run));
+        Self(is_live().then(|| Live::new(run)))
+    }
+
+    pub fn record(&mut self, event: &RunEvent) {
+        match &mut self.0 {
+            Some(live) => live.record(event),
+            None => output::note(plain(event)),
+        }
+    }
+
+    pub fn draw(&mut self) {
+        if let Some(live) = &mut self.0 {
+            let frame = live.frame();
+            live.show(frame);
+        }
+    }
+
+    /// Makes room for other messages, until the next frame.
+    pub fn clear(&mut self) {
+        if let Some(live) = &mut self.0 {
+            live.show(Vec::new());
+        }
+    }
+
+    /// Adds what events do not carry: nodes that ended without one of their own, and whole errors.
+    pub fn finish(mut self, run: &Run) {
+        let Some(live) = &mut self.0 else { return };
+        for (index, ended) in run.nodes.iter().enumerate().take(live.rows.len()) {
+            if live.active.contains(&index) || live.pending.contains(&index) {
+                live.rows[index].node = Node { output_json: String::new(), ..ended.clone() };
+                live.end(index);
+            } else if live.rows[index].details.is_empty() && !node::error(ended).is_empty() {
+                live.finished.push(format!("\n    {} failed:", paint(output::line(&ended.id)).bold()));
+                live.finished.extend(node::error(ended));
+            }
+        }
+        if live.rows.len() > SMALL_RUN {
+            live.finished.push(live.tally());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+fn plain(event: &RunEvent) -> String {
+    let time = output::time(event.time).unwrap_or_default();
+    let subject = if event.node_id.is_empty() { String::new() } else { format!("{}: ", event.node_id) };
+    let mut lines = vec![output::line(&format!("{time} {subject}{}", event.message))];
+    lines.extend(node::excerpt(&event.reply));
+    lines.extend(event.pass.iter().flat_map(|pass| node::excerpt(&pass.report)));
+    lines.join("\n")
+}
+
+struct Row {
+    node: Node,
+    /// The lines of its turns and passes.
+    details: Vec<String>,
+}
+
+struct Live {
+    rows: Vec<Row>,
+    index: HashMap<String, usize>,
+    pending: BTreeSet<usize>,
+    active: BTreeSet<usize>,
+    failures: usize,
+    id_width: usize,
+    created_at: Option<prost_types::Timestamp>,
+    /// Lines to print for good, above the next frame.
+    finished: Vec<String>,
+    /// The height of the frame that is on the screen.
+    drawn: usize,
+    frames: usize,
+}
+
+impl Live {
+    /// Every node starts as pending, because the events are replayed from the first.
+    fn new(run: &Run) -> Self {
+        let row = |node: &Node| Row {
+            node: Node { id: node.id.clone(), kind: node.kind.clone(), status: "pending".into(), ..Node::default() },
+            details: Vec::new(),
+        };
+        Self {
+            rows: run.nodes.iter().map(row).collect(),
+            index: run.nodes.iter().enumerate().map(|(index, node)| (node.id.clone(), index)).collect(),
+            pending: (0..run.nodes.len()).collect(),
+            active: BTreeSet::new(),
+            failures: 0,
+            id_width: node::id_width(&run.nodes),
+            created_at: run.created_at,
+            finished: vec![String::new()],
+            drawn: 0,
+            frames: 0,
+        }
+    }
+
+    fn record(&mut self, event: &RunEvent) {
+        let Some(&index) = self.index.get(&event.node_id) else { return };
+        let row = &mut self.rows[index];
+        row.node.status.clone_from(&event.status);
+        row.node.summary.clone_from(&event.summary);
+        row.details.extend(event.pass.iter().flat_map(node::pass));
+        match event.r#type.as_str() {
+            "node.started" => {
+                row.node.started_at = row.node.started_at.or(event.time);
+                self.pending.remove(&index);
+                self.active.insert(index);
+            }
+            "job.turn" => row.details.extend(node::turn(event)),
+            "node.ended" => {
+                row.node.ended_at = event.time;
+                self.end(index);
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, index: usize) {
+        self.pending.remove(&index);
+        self.active.remove(&index);
+        let Row { node, details, .. } = &self.rows[index];
+        let failed = node.status == "failed";
+        self.failures += usize::from(failed);
+        if self.rows.len() <= SMALL_RUN || failed || !details.is_empty() {
+            self.finished.push(node::headline(node, &node::mark(&node.status), self.id_width));
+            self.finished.extend_from_slice(details);
+        }
+    }
+
+    fn tally(&self) -> String {
+        let ended = self.rows.len() - self.pending.len() - self.active.len();
+        let mut tally = format!("{ended} of {} ended", output::count(self.rows.len(), "node"));
+        for (number, state) in [(self.active.len(), "running"), (self.failures, "failed")] {
+            if number > 0 {
+                tally += &format!(", {number} {state}");
+            }
+        }
+        format!("  {}", paint(tally).dim())
+    }
+
+    fn frame(&mut self) -> Vec<String> {
+        self.frames += 1;
+        let spinner = paint(SPINNER[self.frames % SPINNER.len()]).cyan().to_string();
+        let (height, width) = Term::stderr().size();
+        let room = usize::from(height).saturating_sub(3).min(MAX_ROWS);
+        let shown: Vec<_> = self.active.iter().chain(&self.pending).take(room).collect();
+        let details_each = (room - shown.len()) / self.active.len().max(1);
+
+        let mut lines = Vec::new();
+        for Row { node, details, .. } in shown.into_iter().map(|index| &self.rows[*index]) {
+            let mark = if node.status == "running" { &spinner } else { &node::mark(&node.status) };
+            lines.push(node::headline(node, mark, self.id_width));
+            lines.extend_from_slice(&details[details.len().saturating_sub(details_each)..]);
+        }
+        let elapsed = node::elapsed(self.created_at, None).unwrap_or_default();
+        lines.extend([String::new(), format!("{}  {}", self.tally(), paint(elapsed).dim())]);
+        // A line that wrapped would throw off the count of lines to erase.
+        lines.iter().map(|line| truncate_str(line, usize::from(width).saturating_sub(1), "…").into_owned()).collect()
+    }
+
+    fn show(&mut self, frame: Vec<String>) {
+        let erase = match std::mem::replace(&mut self.drawn, frame.len()) {
+            0 => String::new(),
+            height => format!("\r\x1b[{height}A\x1b[J"),
+        };
+        let lines: String = self.finished.drain(..).chain(frame).map(|line| line + "\n").collect();
+        output::redraw(&erase, &lines);
+    }
+}

@@ -1,0 +1,110 @@
+//! A whole run, in words and in JSON.
+
+use anyhow::{Context, Result};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json, value::RawValue};
+
+use super::node::{self, JobOutput};
+use crate::{
+    cli::output::{self, paint},
+    proto::muster::Run,
+};
+
+/// A run without its nodes.
+pub fn summary(run: &Run) -> Value {
+    json!({
+        "id": run.id,
+        "name": run.name,
+        "status": run.status,
+        "error": run.error,
+        "cost_usd": run.cost_usd,
+        "started_by": run.started_by,
+        "created_at": output::time(run.created_at),
+        "ended_at": output::time(run.ended_at),
+    })
+}
+
+#[derive(Serialize)]
+struct RunJson<'a> {
+    #[serde(flatten)]
+    summary: Value,
+    #[serde(serialize_with = "as_object")]
+    nodes: Vec<(&'a str, NodeJson<'a>)>,
+}
+
+#[derive(Serialize)]
+struct NodeJson<'a> {
+    kind: &'a str,
+    status: &'a str,
+    summary: &'a str,
+    error: Option<&'a str>,
+    /// Unparsed, so that its numbers keep every digit.
+    output: Option<&'a RawValue>,
+    started_at: Option<String>,
+    ended_at: Option<String>,
+}
+
+fn as_object<S: Serializer>(nodes: &[(&str, NodeJson)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(nodes.iter().map(|(id, node)| (id, node)))
+}
+
+pub fn json(run: &Run) -> Result<impl Serialize> {
+    let mut nodes = Vec::new();
+    for node in &run.nodes {
+        let output = (!node.output_json.is_empty()).then(|| serde_json::from_str(&node.output_json)).transpose();
+        let fields = NodeJson {
+            kind: &node.kind,
+            status: &node.status,
+            summary: &node.summary,
+            error: node.error.as_deref(),
+            output: output.with_context(|| format!("the output of node `{}` is not JSON", node.id))?,
+            started_at: output::time(node.started_at),
+            ended_at: output::time(node.ended_at),
+        };
+        nodes.push((node.id.as_str(), fields));
+    }
+    Ok(RunJson { summary: summary(run), nodes })
+}
+
+pub fn title(run: &Run) -> String {
+    format!("{}  {}", paint(output::line(&run.name)).bold(), paint(format!("run {}", output::line(&run.id))).dim())
+}
+
+/// Every node, and the outcome.
+pub fn report(run: &Run) -> String {
+    let mut lines = vec![title(run), String::new()];
+    let id_width = node::id_width(&run.nodes);
+    for node in &run.nodes {
+        lines.push(node::headline(node, &node::mark(&node.status), id_width));
+        lines.extend(node::error(node));
+        lines.extend(JobOutput::of(node).into_iter().flat_map(JobOutput::passes).flat_map(|pass| node::pass(&pass)));
+    }
+    lines.push(outcome(run));
+    lines.join("\n")
+}
+
+/// How the run stands, and where its jobs' work is.
+pub fn outcome(run: &Run) -> String {
+    let mut text = format!("\n{} {}", node::mark(&run.status), paint(output::line(&run.status)).bold());
+    if let Some(elapsed) = node::elapsed(run.created_at, run.ended_at) {
+        text += &format!(" {} {elapsed}", if run.ended_at.is_some() { "after" } else { "for" });
+    }
+    if run.cost_usd > 0.0 {
+        text += &format!(", ${:.2}", run.cost_usd);
+    }
+    if let Some(error) = &run.error {
+        text += &format!(": {}", output::line(error));
+    }
+    for (node, job) in run.nodes.iter().filter_map(|node| Some((node, JobOutput::of(node)?))) {
+        let mut say = |words: String| text += &format!("\n  {}", output::line(&format!("{}: {words}", node.id)));
+        for deliverable in &job.deliverables {
+            let place = deliverable.url.as_ref().filter(|url| !url.is_empty()).unwrap_or(&deliverable.repository);
+            say(format!("pushed {} ({:.10}) to {place}", deliverable.branch, deliverable.commit));
+        }
+        if job.deliverables.is_empty() && job.turns > 0 {
+            let state = if node.ended_at.is_some() { "nothing was pushed" } else { "nothing is pushed yet" };
+            say(format!("{state}; `muster job checkout {} DIR` gives its work", job.job_id));
+        }
+    }
+    text
+}

@@ -34,7 +34,7 @@ async fn the_commands_that_the_demo_prints_work_whatever_the_environment_points_
     let commands = shown.split_once("run it again\n").unwrap().1.split_once("\n\n").unwrap().0;
     let again = Process::start(project.program("sh").args(["-ec", commands])).finish().await.ok();
     assert!(again.contains(r#"+for file in "$@""#), "{again}");
-    assert_eq!(again.matches("pushed job/").count(), 2, "{again}");
+    assert_eq!(again.matches("fix pushed job/").count(), 2, "{again}");
 }
 
 #[tokio::test]
@@ -53,4 +53,19 @@ async fn the_demo_refuses_a_folder_that_holds_a_users_files() {
     project.muster(&["demo", "mine"]).await.exits(2).said("not an empty folder");
     assert_eq!(fs::read_dir(project.path("mine")).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(project.path("mine/muster.toml")).unwrap(), "# mine");
+}
+
+mod full {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "run by tests/full"]
+    async fn the_demo_passes_in_each_sandbox() {
+        for sandbox in ["bwrap", "landlock"] {
+            let mut project = Project::new().await;
+            project.env.insert("MUSTER_SANDBOX", sandbox.into());
+            let run = project.muster(&["demo", "--json"]).await.exits(0).json();
+            assert_eq!(run["nodes"]["fix"]["output"]["passes"], 2, "{sandbox}");
+        }
+    }
 }

@@ -134,7 +134,7 @@ fn epilogue(folder: &Path, settings: Settings, run: &Run) -> Result<String> {
     let mut commands = shell_setup();
     commands.extend([
         format!("cd {}", quoted(folder)),
-        format!("git -C {UPSTREAM} diff {range}"),
+        format!("git -C {UPSTREAM} log --patch --all --not main"),
         settings.command_line(&format!("show {}", run.id)),
         settings.command_line("run mission.yaml"),
     ]);
@@ -142,7 +142,7 @@ fn epilogue(folder: &Path, settings: Settings, run: &Run) -> Result<String> {
     let section = |title: &str, body: &str| format!("\n{}\n  {}", paint(title).bold(), body.replace('\n', "\n  "));
     let commands: Vec<_> = commands.iter().map(|command| paint(output::line(command)).cyan().to_string()).collect();
     Ok([
-        section("The branch, pushed only once its tests passed", &format!("{}\n{log}\n{stat}", paint(&branch).green())),
+        section("On that branch, pushed only once the tests passed", &format!("{log}\n{stat}")),
         section("Look around, or run it again", &commands.join("\n")),
         section(
             "Put a real agent in",

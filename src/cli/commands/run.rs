@@ -232,7 +232,7 @@ async fn follow(session: &mut Session, run: api::Run, mut equipped: bool) -> Res
                     Err(status) if !Session::may_pass(&status) => return Err(exit::refusal(&status)),
                     Ok(None) | Err(_) => break,
                 },
-                _ = frames.tick() => progress.draw(),
+                _ = frames.tick() => progress.tick(),
                 error = session.worker_failure() => return Err(error),
             }
         }

@@ -1,4 +1,4 @@
-//! A run's progress on stderr: a live view on a terminal, and a line for each event anywhere else.
+//! A run's progress on a terminal.
 //!
 //! A node that ends is printed once and scrolls away. Only the nodes still going are redrawn, and never more of them
 //! than fit the screen, so a frame costs the same for a run of any size.
@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use console::{Term, truncate_str};
 
-use super::{node, run::title};
+use super::node;
 use crate::{
     cli::output::{self, paint},
     proto::muster::{Node, Run, RunEvent},
@@ -18,79 +18,13 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 const SMALL_RUN: usize = 40;
 const MAX_ROWS: usize = 30;
 
-pub fn is_live() -> bool {
-    console::user_attended_stderr() && !console::is_dumb()
-}
-
-pub struct Progress(Option<Live>);
-
-impl Progress {
-    pub fn new(run: &Run) -> Self {
-        output::note(title(run));
-        Self(is_live().then(|| Live::new(run)))
-    }
-
-    pub fn record(&mut self, event: &RunEvent) {
-        match &mut self.0 {
-            Some(live) => live.record(event),
-            None => output::note(plain(event)),
-        }
-    }
-
-    pub fn draw(&mut self) {
-        if let Some(live) = &mut self.0 {
-            let frame = live.frame();
-            live.show(frame);
-        }
-    }
-
-    /// Makes room for other messages, until the next frame.
-    pub fn clear(&mut self) {
-        if let Some(live) = &mut self.0 {
-            live.show(Vec::new());
-        }
-    }
-
-    /// Adds what events do not carry: nodes that ended without one of their own, and whole errors.
-    pub fn finish(mut self, run: &Run) {
-        let Some(live) = &mut self.0 else { return };
-        for (index, ended) in run.nodes.iter().enumerate().take(live.rows.len()) {
-            if live.active.contains(&index) || live.pending.contains(&index) {
-                live.rows[index].node = Node { output_json: String::new(), ..ended.clone() };
-                live.end(index);
-            } else if live.rows[index].details.is_empty() && !node::error(ended).is_empty() {
-                live.finished.push(format!("\n    {} failed:", paint(output::line(&ended.id)).bold()));
-                live.finished.extend(node::error(ended));
-            }
-        }
-        if live.rows.len() > SMALL_RUN {
-            live.finished.push(live.tally());
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.clear();
-    }
-}
-
-fn plain(event: &RunEvent) -> String {
-    let time = output::time(event.time).unwrap_or_default();
-    let subject = if event.node_id.is_empty() { String::new() } else { format!("{}: ", event.node_id) };
-    let mut lines = vec![output::line(&format!("{time} {subject}{}", event.message))];
-    lines.extend(node::excerpt(&event.reply));
-    lines.extend(event.pass.iter().flat_map(|pass| node::excerpt(&pass.report)));
-    lines.join("\n")
-}
-
 struct Row {
     node: Node,
     /// The lines of its turns and passes.
     details: Vec<String>,
 }
 
-struct Live {
+pub struct Live {
     rows: Vec<Row>,
     index: HashMap<String, usize>,
     pending: BTreeSet<usize>,
@@ -107,7 +41,7 @@ struct Live {
 
 impl Live {
     /// Every node starts as pending, because the events are replayed from the first.
-    fn new(run: &Run) -> Self {
+    pub fn new(run: &Run) -> Self {
         let row = |node: &Node| Row {
             node: Node { id: node.id.clone(), kind: node.kind.clone(), status: "pending".into(), ..Node::default() },
             details: Vec::new(),
@@ -126,7 +60,7 @@ impl Live {
         }
     }
 
-    fn record(&mut self, event: &RunEvent) {
+    pub fn record(&mut self, event: &RunEvent) {
         let Some(&index) = self.index.get(&event.node_id) else { return };
         let row = &mut self.rows[index];
         row.node.status.clone_from(&event.status);
@@ -157,6 +91,32 @@ impl Live {
             self.finished.push(node::headline(node, &node::mark(&node.status), self.id_width));
             self.finished.extend_from_slice(details);
         }
+    }
+
+    /// Adds what events do not carry: nodes that ended without one of their own, and whole errors.
+    pub fn finish(&mut self, run: &Run) {
+        for (index, ended) in run.nodes.iter().enumerate().take(self.rows.len()) {
+            let error = node::error(ended);
+            if self.active.contains(&index) || self.pending.contains(&index) {
+                self.rows[index].node = Node { output_json: String::new(), ..ended.clone() };
+                self.end(index);
+            } else if !error.is_empty() {
+                self.finished.push(format!("\n    {} in full:", paint(output::line(&ended.id)).bold()));
+                self.finished.extend(error);
+            }
+        }
+        if self.rows.len() > SMALL_RUN {
+            self.finished.push(self.tally());
+        }
+    }
+
+    pub fn draw(&mut self) {
+        let frame = self.frame();
+        self.show(frame);
+    }
+
+    pub fn clear(&mut self) {
+        self.show(Vec::new());
     }
 
     fn tally(&self) -> String {
@@ -197,5 +157,11 @@ impl Live {
         };
         let lines: String = self.finished.drain(..).chain(frame).map(|line| line + "\n").collect();
         output::redraw(&erase, &lines);
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.clear();
     }
 }

@@ -38,11 +38,10 @@ struct Attempt {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Deliverable {
-    pub repository: String,
     #[serde(rename = "ref")]
     pub branch: String,
     pub commit: String,
-    pub url: Option<String>,
+    pub url: String,
 }
 
 impl JobOutput {
@@ -88,7 +87,8 @@ pub fn headline(node: &Node, mark: &str, id_width: usize) -> String {
     let words = match status {
         Some(status) if node.summary.is_empty() => status.to_owned(),
         Some(status) if !node.summary.to_lowercase().starts_with(status) => format!("{status}: {}", node.summary),
-        _ => node.summary.clone(),
+        // The run's outcome names the branch, which would make this line wrap.
+        _ => node.summary.split("; pushed job/").next().unwrap_or_default().to_owned(),
     };
     line += &format!("  {}", output::line(&words));
     if let Some(elapsed) = elapsed(node.started_at, node.ended_at) {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json, value::RawValue};
 
-use super::node::{self, JobOutput};
+use super::node::{self, Deliverable, JobOutput};
 use crate::{
     cli::output::{self, paint},
     proto::muster::Run,
@@ -96,14 +96,14 @@ pub fn outcome(run: &Run) -> String {
         text += &format!(": {}", output::line(error));
     }
     for (node, job) in run.nodes.iter().filter_map(|node| Some((node, JobOutput::of(node)?))) {
-        let mut say = |words: String| text += &format!("\n  {}", output::line(&format!("{}: {words}", node.id)));
-        for deliverable in &job.deliverables {
-            let place = deliverable.url.as_ref().filter(|url| !url.is_empty()).unwrap_or(&deliverable.repository);
-            say(format!("pushed {} ({:.10}) to {place}", deliverable.branch, deliverable.commit));
+        let id = output::line(&node.id);
+        for Deliverable { branch, commit, url } in &job.deliverables {
+            let (branch, commit, url) = (paint(output::line(branch)).green(), output::line(commit), output::line(url));
+            text += &format!("\n  {id} pushed {branch} at {commit:.10}\n  {}", paint(format!("to {url}")).dim());
         }
         if job.deliverables.is_empty() && job.turns > 0 {
-            let state = if node.ended_at.is_some() { "nothing was pushed" } else { "nothing is pushed yet" };
-            say(format!("{state}; `muster job checkout {} DIR` gives its work", job.job_id));
+            let checkout = paint(format!("muster job checkout {} DIR", output::line(&job.job_id))).cyan();
+            text += &format!("\n  {id} has pushed nothing. To see its work:\n  {checkout}");
         }
     }
     text

@@ -17,7 +17,8 @@ async fn a_token_carries_its_role_and_its_tenant() {
     let member = project.muster(&["token", "user", "ada", "--role", "member", "--expires", "1h"]).await.ok();
     let outsider = project.muster(&["token", "service", "ci", "--role", "admin", "--tenant", "other"]).await.ok();
 
-    assert_eq!(as_holder(&member, &["bank", "list", "--json"]).await.exits(0).json()[0]["name"], "fixers");
+    as_holder(&member, &["runs"]).await.exits(0);
+    as_holder(&member, &["run", "mission.yaml"]).await.exits(1).said("muster.toml is not used").said("writer");
     as_holder(&member, &["token", "component", "tool/scanner"]).await.exits(1).said("admin");
     assert_eq!(as_holder(&outsider, &["bank", "list", "--json"]).await.exits(0).json(), json!([]));
     as_holder("forged", &["runs"]).await.exits(1).said("MUSTER_TOKEN");

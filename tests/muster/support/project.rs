@@ -28,7 +28,9 @@ impl Project {
         }
         let folders = [("HOME", "home"), ("TMPDIR", "tmp"), ("MUSTER_DATA_DIR", "data")];
         let mut env = BTreeMap::from(folders.map(|(variable, folder)| (variable, root.path().join(folder).into())));
-        env.extend(["PATH", "MUSTER_LOG"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        env.extend(
+            ["PATH", "MUSTER_LOG", "MUSTER_SANDBOX"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))),
+        );
         if let Ok(admin_url) = env::var("MUSTER_TEST_POSTGRES") {
             env.insert("MUSTER_DATABASE_URL", fresh_database(&admin_url).await.into());
         }

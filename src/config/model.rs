@@ -24,7 +24,7 @@ pub struct Program {
     pub argv: Vec<String>,
     pub read: Vec<PathBuf>,
     pub env: BTreeMap<String, EnvValue>,
-    /// Applies when the node sets no time limit.
+    /// Of one call, check or turn. A tool node's own time limit replaces it.
     pub timeout: Duration,
     pub memory_bytes: u64,
     pub max_processes: u64,

@@ -59,7 +59,9 @@ pub async fn save(
     let archive = scratch.path.join("state.tar");
     let has_state = !is_empty(&workspace.root().join(STATE));
     if has_state {
-        packer.pack(&["tar", "-cf", "-", "-C", STATE, "."], &archive).await.context("MUSTER_STATE cannot be kept")?;
+        // Without capabilities, tar can neither read a closed file nor fill a read-only folder.
+        let script = r#"chmod -R u+rwX "$0" && exec tar -cf - -C "$0" ."#;
+        packer.pack(&["sh", "-c", script, STATE], &archive).await.context("MUSTER_STATE cannot be kept")?;
     }
 
     let mut repositories = Vec::new();

@@ -8,13 +8,15 @@ use crate::{
     types::limits::{MIB, OUTPUT_BYTES, SECRET_BYTES},
 };
 
-/// How much of each stream a report or an error quotes.
-const TAIL_BYTES: usize = 16 * 1024;
+/// How much of each stream a verifier's report quotes.
+pub const REPORT_BYTES: usize = 16 * 1024;
+/// The same for an error. The server keeps only the start of a long one, and both streams must fit in that.
+pub const ERROR_BYTES: usize = 6 * 1024;
 /// How much must be captured for [`tail`] to see a secret that its cut would split.
-pub const TAIL_CAPTURE: usize = TAIL_BYTES + SECRET_BYTES;
+pub const TAIL_CAPTURE: usize = REPORT_BYTES + SECRET_BYTES;
 
-pub fn tail(bytes: &[u8], secrets: &Secrets) -> String {
-    let start = bytes.len().saturating_sub(TAIL_BYTES);
+pub fn tail(bytes: &[u8], keep: usize, secrets: &Secrets) -> String {
+    let start = bytes.len().saturating_sub(keep);
     let mark = if start > 0 { "[earlier output was left out]\n" } else { "" };
     format!("{mark}{}", secrets.mask_from(bytes, start).trim_end())
 }
@@ -34,7 +36,7 @@ pub fn ending(ending: Ending, policy: &Policy) -> String {
 
 /// [`ending`], and the tail of stderr.
 pub fn complaint(finished: &Finished, policy: &Policy, secrets: &Secrets) -> String {
-    match tail(finished.stderr.as_bytes(), secrets).as_str() {
+    match tail(finished.stderr.as_bytes(), ERROR_BYTES, secrets).as_str() {
         "" => ending(finished.ending, policy),
         stderr => format!("{}: {stderr}", ending(finished.ending, policy)),
     }
@@ -44,7 +46,7 @@ pub fn complaint(finished: &Finished, policy: &Policy, secrets: &Secrets) -> Str
 pub fn reply(finished: &Finished, secrets: &Secrets) -> String {
     let mut reply = secrets.mask(&finished.stdout);
     if finished.ending == Ending::OutputLimit || reply.len() > OUTPUT_BYTES {
-        reply.truncate(reply.floor_char_boundary(TAIL_BYTES));
+        reply.truncate(reply.floor_char_boundary(REPORT_BYTES));
         reply.push_str("\n[the rest was left out: the reply is over the output limit]");
     }
     reply

@@ -47,7 +47,7 @@ pub async fn call(attempt: &Attempt, call: ToolCall) -> Result<String> {
     let mut policy = attempt.policy(&tool.program, &workspace)?;
     // A tool node's timeout is about this very call, and so may be longer than the tool's. A job's covers its whole loop.
     policy.limits.wall = attempt.time_left().unwrap_or(policy.limits.wall);
-    match run(attempt, &call.tool, tool, &policy, call.input_json).await? {
+    match run(attempt, &call.tool, tool, &policy, call.input_json, output::ERROR_BYTES).await? {
         Answer::Verdict { pass: false, report } => bail!(report),
         answer => Ok(answer.into_json()),
     }
@@ -67,7 +67,7 @@ pub async fn verify(attempt: &Attempt, verification: Verification) -> Result<Ver
         None => {
             workspace::check_out(repositories, None).await?;
             let policy = attempt.policy(&tool.program, &workspace)?;
-            run(attempt, &verification.tool, tool, &policy, verification.question_json).await?
+            run(attempt, &verification.tool, tool, &policy, verification.question_json, output::REPORT_BYTES).await?
         }
     };
     Ok(VerificationResult { report_json: answer.into_json(), protection: Some(enforced) })
@@ -88,7 +88,15 @@ fn find<'a>(attempt: &'a Attempt, name: &str) -> Result<&'a Tool> {
     attempt.shared.config.tools.get(name).with_context(|| format!("this worker has no tool `{name}`"))
 }
 
-async fn run(attempt: &Attempt, name: &str, tool: &Tool, policy: &Policy, input: String) -> Result<Answer> {
+/// A check's report quotes up to `quote` bytes of each stream.
+async fn run(
+    attempt: &Attempt,
+    name: &str,
+    tool: &Tool,
+    policy: &Policy,
+    input: String,
+    quote: usize,
+) -> Result<Answer> {
     let secrets = &attempt.secrets;
     let stdout = match tool.kind {
         ToolKind::Command => Stdout::Capture { limit: OUTPUT_BYTES },
@@ -103,7 +111,7 @@ async fn run(attempt: &Attempt, name: &str, tool: &Tool, policy: &Policy, input:
     }
     let ending = if pass { "passed".into() } else { output::ending(finished.ending, policy) };
     let mut report = vec![format!("The check `{name}` {ending}.")];
-    report.extend([&finished.stdout, finished.stderr.as_bytes()].map(|stream| output::tail(stream, secrets)));
+    report.extend([&finished.stdout, finished.stderr.as_bytes()].map(|stream| output::tail(stream, quote, secrets)));
     report.retain(|part| !part.is_empty());
     Ok(Answer::Verdict { pass, report: report.join("\n") })
 }

@@ -8,3 +8,4 @@ mod missions;
 mod rules;
 mod sandbox;
 mod support;
+mod worker;

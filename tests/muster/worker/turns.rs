@@ -1,0 +1,137 @@
+use serde_json::json;
+
+use super::{Job, SECRET, assert_says, repository};
+
+#[tokio::test]
+async fn an_agent_keeps_its_checkout_and_state_from_turn_to_turn() {
+    let job = Job::new(
+        r#"case $MUSTER_TURN in
+             1) grep -q 'Find the answer'; touch cache; echo noted > "$MUSTER_STATE/notes"
+                echo 41 > answer; git commit -qam 'Guess' ;;
+             2) grep -q 'expected 42'; test -e cache; git diff --stat origin main; echo 42 > answer
+                { git branch --show-current; cat "$MUSTER_STATE/notes"; echo ${#MUSTER_CREDENTIAL_CI_TOKEN}; } > seen ;;
+           esac"#,
+    )
+    .await;
+    let branch = job.assert_delivered(&job.run().await, 2);
+    assert_eq!(job.show(&branch, "seen"), format!("{branch}\nnoted\n{}", SECRET.len()));
+    let log = job.upstream.git(&["log", "--format=%an: %s", &format!("main..{branch}")]);
+    assert_eq!(log, "fixer: Revise the work in turn 2\nfixer: Guess");
+}
+
+#[tokio::test]
+async fn work_is_committed_despite_the_agents_hooks_config_and_locks() {
+    let job = Job::new(
+        r#"git checkout -q --detach
+           for hook in pre-commit prepare-commit-msg reference-transaction; do
+             printf '#!/bin/sh\nexit 1\n' > .git/hooks/$hook; chmod +x .git/hooks/$hook
+           done
+           git config commit.gpgSign true
+           git config filter.lie.clean 'echo 13'; echo '* filter=lie' > .git/info/attributes
+           echo '[broken' >> .git/config; touch .git/index.lock
+           echo 42 > answer"#,
+    )
+    .await;
+    let branch = job.assert_delivered(&job.run().await, 1);
+    assert_eq!(job.upstream.git(&["log", "-1", "--format=%s", &branch]), "Find the answer");
+}
+
+#[tokio::test]
+async fn an_agent_that_fails_or_falls_silent_is_still_verified() {
+    for ending in ["exit 9", "echo done; sleep 600"] {
+        let job = Job::new(&format!("echo 42 > answer; {ending}")).await;
+        job.configure("[agents.fixer]", "[agents.fixer]\nidle_timeout = '1s'");
+        job.assert_delivered(&job.run().await, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_turn_with_no_commit_is_normal_and_delivers_nothing() {
+    let job = Job::new("echo nothing to do").await;
+    job.project.script("check.sh", "true");
+    let node = job.run().await;
+    assert_eq!((&node["status"], &node["output"]["deliverables"]), (&json!("completed"), &json!([])), "{node:#}");
+    assert_eq!(job.upstream.branches(), ["main"]);
+}
+
+#[tokio::test]
+async fn work_that_cannot_be_kept_fails_its_pass_and_the_agent_starts_again() {
+    for (damage, words) in [
+        ("git commit -qa --amend -m Rewritten", "does not descend from the base"),
+        ("rm -rf .git", ".git folder is gone"),
+        ("echo nonsense > .git/HEAD", "not a git repository"),
+        ("cd ..; rm -rf api; ln -s / api", ".git folder is gone"),
+        (
+            "echo $MUSTER_CREDENTIAL_CI_TOKEN > key; git add key; git commit -qm Key; git rm -q key",
+            "is in a committed version of",
+        ),
+    ] {
+        let job = Job::new(&format!(
+            "if [ $MUSTER_TURN = 1 ]; then touch spoilt; {damage}; else grep -qF '{words}'; echo 42 > answer; fi"
+        ))
+        .await;
+        let node = job.run().await;
+        let branch = job.assert_delivered(&node, 2);
+        assert_says(&node["output"]["attempts"][0], words);
+        assert_eq!(job.upstream.git(&["diff", "--name-only", "main", &branch]), "answer");
+    }
+}
+
+#[tokio::test]
+async fn a_link_in_place_of_the_state_is_not_followed_out_of_the_sandbox() {
+    let job = Job::new("").await;
+    job.project.write("private/diary", "dear diary");
+    let private = job.project.path("private").display().to_string();
+    job.project.script(
+        "agent.sh",
+        &format!(
+            r#"if [ $MUSTER_TURN = 1 ]; then rmdir "$MUSTER_STATE"; ln -s '{private}' "$MUSTER_STATE"
+               else ls -A "$MUSTER_STATE/" > seen; echo 42 > answer; fi"#
+        ),
+    );
+    let node = job.run().await;
+    assert_says(&node["output"]["attempts"][0], "MUSTER_STATE cannot be kept");
+    assert_eq!(job.show(&job.assert_delivered(&node, 2), "seen"), "");
+}
+
+#[tokio::test]
+async fn an_agent_cannot_write_the_mirror_or_see_another_jobs_commits() {
+    let job = Job::new(
+        r#"mirror=$(cat .git/objects/info/alternates)
+           if touch "$mirror/pack/new" 2>/dev/null; then exit 1; fi
+           for pack in "$mirror"/pack/*; do if chmod u+w "$pack" && echo >> "$pack"; then exit 1; fi; done
+           git cat-file --batch-all-objects --batch-check | grep -c commit > commits
+           git remote > remotes; echo 42 > answer"#,
+    )
+    .await;
+    for _ in 0..2 {
+        let branch = job.assert_delivered(&job.run().await, 1);
+        assert_eq!((job.show(&branch, "commits"), job.show(&branch, "remotes")), ("1".into(), String::new()));
+    }
+}
+
+#[tokio::test]
+async fn several_repositories_sit_side_by_side_and_none_leaves_an_empty_folder() {
+    let mut job = Job::new("echo 42 > api/answer; ls > web/seen").await;
+    let web = job.project.upstream("acme/web", &[]);
+    job.config()["job"]["repositories"] = json!([repository("acme/api"), repository("acme/web")]);
+    job.project.script("check.sh", "grep -qx 42 api/answer; test -s web/seen");
+    let branch = job.assert_delivered(&job.run().await, 1);
+    assert_eq!(web.git(&["show", &format!("{branch}:seen")]), "api\nweb");
+
+    job.config()["job"]["repositories"] = json!([]);
+    job.project.script("agent.sh", "touch left-over");
+    job.project.script("check.sh", r#"test -z "$(ls -A)""#);
+    assert_eq!(job.run().await["status"], "completed");
+}
+
+#[tokio::test]
+async fn a_credential_is_masked_in_all_that_a_turn_sends_back() {
+    let job =
+        Job::new(r#"echo "key $MUSTER_CREDENTIAL_CI_TOKEN"; echo "$MUSTER_CREDENTIAL_CI_TOKEN" >&2; exit 1"#).await;
+    let server = job.project.serve(&[]).await;
+    let run = job.start().await;
+    assert_eq!(server.event(&run, |event| event.r#type == "job.turn").await.reply.trim(), "key ***");
+    let watched = job.project.muster(&["watch", &run, "--json"]).await.exits(1);
+    assert!(!format!("{watched:?}").contains(SECRET));
+}

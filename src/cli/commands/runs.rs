@@ -42,7 +42,7 @@ impl List {
         };
         let runs = connected(settings, async |session| session.pages(limit.saturating_add(1), page).await).await?;
         let rows: Vec<_> = runs.iter().take(limit).map(view::summary).collect();
-        self.format.list(&rows, &["id", "name", "status", "created_at", "started_by"], "no runs")?;
+        self.format.list(&rows, &["id", "name", "status", "created_at"], "no runs")?;
         if runs.len() > limit {
             output::note(format!("these are the newest {limit}; --limit shows more"));
         }

@@ -116,6 +116,9 @@ impl DataFolder {
 }
 
 fn prepare(path: &Path) -> Result<PathBuf> {
+    if path.is_file() {
+        return Err(usage("it is a file; name a folder with --data-dir"));
+    }
     refuse_inside_repository(path)?;
     DirBuilder::new().recursive(true).mode(PRIVATE).create(path)?;
     let metadata = fs::metadata(path)?;

@@ -122,7 +122,7 @@ impl Live {
     fn tally(&self) -> String {
         let ended = self.rows.len() - self.pending.len() - self.active.len();
         let mut tally = format!("{ended} of {} ended", output::count(self.rows.len(), "node"));
-        for (number, state) in [(self.active.len(), "running"), (self.failures, "failed")] {
+        for (number, state) in [(self.active.len(), "under way"), (self.failures, "failed")] {
             if number > 0 {
                 tally += &format!(", {number} {state}");
             }

@@ -11,8 +11,9 @@ use crate::{
     types::{Timestamp, text},
 };
 
-/// How much of a report or reply is shown. `--json` has the whole of each report.
-const EXCERPT_LINES: usize = 12;
+/// How much of a report or reply is shown: its end usually has the conclusion. `--json` has each whole report.
+const FIRST_LINES: usize = 4;
+const LAST_LINES: usize = 8;
 const EXCERPT_COLUMNS: usize = 400;
 const ID_COLUMNS: usize = 24;
 
@@ -99,7 +100,7 @@ pub fn headline(node: &Node, mark: &str, id_width: usize) -> String {
 
 /// The node's error, unless its summary has said it all.
 pub fn error(node: &Node) -> Vec<String> {
-    let error = node.error.as_deref().filter(|error| !node.summary.contains(error.trim()));
+    let error = node.error.as_deref().filter(|error| !node.summary.contains(&text::line(error, usize::MAX)));
     excerpt(error.unwrap_or_default())
 }
 
@@ -120,15 +121,17 @@ pub fn pass(pass: &Pass) -> Vec<String> {
 }
 
 pub fn excerpt(text: &str) -> Vec<String> {
-    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let quote = |line: &str| {
         format!("        {} {}", paint("│").dim(), output::clean(&text::clip(line, EXCERPT_COLUMNS)).trim_end())
     };
-    let mut shown: Vec<_> = lines.by_ref().take(EXCERPT_LINES).map(quote).collect();
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
+    let mut shown: Vec<_> = lines.by_ref().take(FIRST_LINES).map(quote).collect();
+    let last: Vec<_> = lines.by_ref().rev().take(LAST_LINES).map(quote).collect();
     match lines.count() {
         0 => {}
-        left => shown.push(quote(&format!("… {}", output::count(left, "more line")))),
+        left_out => shown.push(quote(&format!("… {} …", output::count(left_out, "more line")))),
     }
+    shown.extend(last.into_iter().rev());
     shown
 }
 

@@ -3,6 +3,7 @@
 mod admin;
 mod runs;
 mod servers;
+mod terminal;
 mod usage;
 
 use crate::support::{Project, Upstream};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::FutureExt;
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -60,6 +60,12 @@ impl Run {
             Start::new(start_run_request::Mission::Name(self.mission), None)
         };
         start.request.variables.extend(self.variables);
+        let mut needed = start.plan.iter().flat_map(|plan| &plan.variables);
+        if let Some(name) = needed.find(|name| !start.request.variables.contains_key(*name)) {
+            return Err(exit::usage(format!(
+                "the mission needs a value for `{name}`; give it with --var {name}=VALUE"
+            )));
+        }
         if self.detach {
             return detach(settings, &start, self.format).await;
         }
@@ -144,7 +150,10 @@ pub async fn attend(settings: Settings, id: RunId, start: Option<&Start>) -> Res
             }
             None => runs::get(&mut session, id).await?,
         };
-        follow(&mut session, run, start.is_some()).await
+        let watch = session.settings.command_line(&format!("watch {id}"));
+        follow(&mut session, run, start.is_some())
+            .await
+            .with_context(|| format!("stopped following the run (`{watch}` returns to it)"))
     };
     let result = signals.or(attending).await;
     if result.as_ref().is_err_and(signals::caused) && may_exist {

@@ -128,7 +128,7 @@ async fn variables_reach_a_tool_and_its_output_comes_back_as_it_is() {
     let finished = project.muster(&["run", "scan.yaml", "--var", "word=a=$(b) \"c\"", "--json"]).await.exits(0);
     assert_eq!(finished.json()["nodes"]["scan"]["output"]["input"]["word"], "a=$(b) \"c\"");
     assert!(finished.stdout.contains("18446744073709551615"), "{finished:?}");
-    project.muster(&["run", "scan.yaml"]).await.exits(2).said("word");
+    project.muster(&["run", "scan.yaml"]).await.exits(2).said("--var word=");
 }
 
 #[tokio::test]

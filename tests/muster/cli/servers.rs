@@ -21,7 +21,9 @@ fn assert_never_dialled(listener: &TcpListener) {
 
 #[tokio::test]
 async fn commands_that_race_to_start_a_server_all_work() {
-    let (project, _) = scan_fix_verify().await;
+    let (mut project, _) = scan_fix_verify().await;
+    // A worker that ends together with its server cannot hand its work back, which then waits out a lease.
+    project.env.insert("MUSTER_LEASE", "3s".into());
     let run = ["run", "scan.yaml", "--var", "word=w"];
     let commands = [&["runs"][..], &run, &["bank", "list"], &run, &["token", "worker", "w"], &run, &["runs"]];
     for finished in join_all(commands.map(|args| project.muster(args))).await {
@@ -140,4 +142,20 @@ async fn detach_needs_a_running_server() {
     let (project, _) = scan_fix_verify().await;
     project.muster(&["run", "mission.yaml", "--detach"]).await.exits(1).said("muster serve");
     assert_eq!(project.muster(&["runs", "--json"]).await.json(), json!([]));
+}
+
+#[tokio::test]
+async fn serve_waits_for_a_command_that_holds_the_folder_and_then_finishes_its_run() {
+    let (mut project, upstream) = scan_fix_verify().await;
+    // Only on SQLite does a server hold the folder.
+    project.env.remove("MUSTER_DATABASE_URL");
+    let mut run = project.spawn(&["run", "mission.yaml"]);
+    let id = run.says("  run ").await;
+    let mut serve = project.spawn(&["serve", "--listen", "127.0.0.1:0"]);
+    serve.says("waiting for process").await;
+    run.signal(Signal::TERM);
+    run.finish().await.exits(143);
+    serve.says("listening on").await;
+    project.open_gate("second-turn");
+    assert_pushed_after_two_passes(&project.muster(&["watch", &id, "--json"]).await.exits(0).json(), &upstream);
 }

@@ -39,7 +39,8 @@ impl Protection {
     /// The protected paths that `work` adds, edits, renames or deletes.
     pub fn violations(&self, work: &Work) -> Vec<String> {
         let broken = work.changes.iter().filter(|change| self.covers(&change.path, change.gitlink));
-        broken.map(|change| String::from_utf8_lossy(&change.path).into_owned()).collect()
+        let kind = |gitlink| if gitlink { " (a submodule or nested repository)" } else { "" };
+        broken.map(|change| format!("{}{}", String::from_utf8_lossy(&change.path), kind(change.gitlink))).collect()
     }
 
     fn covers(&self, path: &[u8], gitlink: bool) -> bool {

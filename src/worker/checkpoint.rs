@@ -5,11 +5,12 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     attempt::Attempt,
@@ -48,6 +49,8 @@ pub async fn save(
     workspace: &Workspace,
 ) -> Result<(Vec<RepositoryHead>, Option<NewPart>)> {
     let scratch = attempt.shared.folders.scratch()?;
+    // The agent can close its root, though it cannot replace it.
+    fs::set_permissions(workspace.root(), Permissions::from_mode(0o700))?;
     let mut packer = Packer { attempt, policy: Policy { env: identity, ..workspace.policy() }, room: CHECKPOINT_BYTES };
     let message = commit_message(turn, &attempt.secrets);
     let bundle = |checkout: &Checkout| scratch.path.join(format!("{}.bundle", checkout.name));
@@ -127,13 +130,17 @@ impl Packer<'_> {
     async fn pack(&mut self, argv: &[&str], path: &Path) -> Result<u64> {
         let stdout = Stdout::File { file: File::create(path)?, limit: self.room };
         let finished = self.attempt.run(&self.policy, argv, Stdin::Empty, stdout).await?;
-        let limit = CHECKPOINT_BYTES / MIB as u64;
-        ensure!(
-            finished.ending != Ending::OutputLimit,
-            Refusal(format!("it is past the limit of a checkpoint, {limit} MiB"))
-        );
-        let complaint = || output::complaint(&finished, &self.policy, &self.attempt.secrets);
-        ensure!(finished.ending.success(), Refusal(format!("saving it {}", complaint())));
+        if !finished.ending.success() {
+            let secrets = &self.attempt.secrets;
+            bail!(Refusal(match finished.ending {
+                Ending::OutputLimit =>
+                    format!("it is past the limit of a checkpoint, {} MiB", CHECKPOINT_BYTES / MIB as u64),
+                Ending::Exited(_) if !finished.stderr.is_empty() => {
+                    output::tail(finished.stderr.as_bytes(), output::ERROR_BYTES, secrets)
+                }
+                _ => format!("saving it {}", output::complaint(&finished, &self.policy, secrets)),
+            }));
+        }
         let size = fs::metadata(path)?.len();
         self.room = self.room.saturating_sub(size);
         Ok(size)

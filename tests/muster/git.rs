@@ -176,7 +176,7 @@ async fn protection_sees_every_kind_of_change() {
         ),
         ("mkdir -p .github/workflows; touch .github/workflows/ci.yml; save", &[".github/workflows/ci.yml"]),
         ("touch .gitmodules .lfsconfig; save", &[".gitmodules", ".lfsconfig"]),
-        (&gitlink, &["vendor"]),
+        (&gitlink, &["vendor (a submodule or nested repository)"]),
         ("echo lax > tests/check; save; echo strict > tests/check; echo two > a; save", &[]),
     ] {
         let (_, work) = bench.work(&format!("git reset --hard origin/main; {script}")).await.unwrap();

@@ -4,6 +4,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use musterd::git::{Mirror, Remote};
 use serde_json::{Map, json};
 
 use super::{
@@ -46,6 +47,19 @@ async fn the_token_reaches_its_forge_and_no_argument_file_or_agent() {
     // What the right token fetched is no use to a wrong one.
     job.project.env.insert("FORGE_TOKEN", "a-wrong-token".into());
     assert_says(&job.run().await["error"], "it needs a valid token");
+}
+
+#[tokio::test]
+async fn git_connects_to_the_address_that_was_checked_as_the_urls_user() {
+    let job = Job::new("").await;
+    let forge = Forge::serve(job.project.path("upstream"), |_| None).await;
+    // No resolver knows this name.
+    let url = format!("{}/acme/api", forge.url.replace("127.0.0.1", "oauth2@forge.invalid")).parse().unwrap();
+    let remote = Remote::http(&url, TOKEN.as_bytes(), &[[127, 0, 0, 1].into()]);
+    let folder = tempfile::tempdir().unwrap();
+    let tip = Mirror::new(folder.path().into()).tip(&remote, "main").await.unwrap();
+    assert_eq!(tip.as_str(), job.upstream.git(&["rev-parse", "main"]));
+    assert_eq!(forge.requests()[0].authorization, format!("Basic {}", STANDARD.encode(format!("oauth2:{TOKEN}"))));
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn work_is_committed_despite_the_agents_hooks_config_and_locks() {
            git config commit.gpgSign true
            git config filter.lie.clean 'echo 13'; echo '* filter=lie' > .git/info/attributes
            echo '[broken' >> .git/config; touch .git/index.lock
-           echo 42 > answer"#,
+           echo 42 > answer; chmod 0 ../.."#,
     )
     .await;
     let branch = job.assert_delivered(&job.run().await, 1);
@@ -37,8 +37,8 @@ async fn work_is_committed_despite_the_agents_hooks_config_and_locks() {
 }
 
 #[tokio::test]
-async fn an_agent_that_fails_or_falls_silent_is_still_verified() {
-    for ending in ["exit 9", "echo done; sleep 600"] {
+async fn an_agent_that_fails_falls_silent_or_floods_is_still_verified() {
+    for ending in ["exit 9", "echo done; sleep 600", "yes"] {
         let job = Job::new(&format!("echo 42 > answer; {ending}")).await;
         job.configure("[agents.fixer]", "[agents.fixer]\nidle_timeout = '1s'");
         job.assert_delivered(&job.run().await, 1);

@@ -34,6 +34,8 @@ impl Tokens {
     pub(super) fn new(secret: &[u8]) -> jsonwebtoken::errors::Result<Self> {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.leeway = 0;
+        // A token is good until `exp`, not through it.
+        validation.reject_tokens_expiring_in_less_than = 1;
         Ok(Self {
             encoding: EncodingKey::from_secret(secret)?,
             decoding: DecodingKey::from_secret(secret)?,

@@ -3,9 +3,12 @@
 mod cli;
 mod config;
 mod demo;
+mod engine;
 mod git;
+mod imports;
 mod missions;
 mod rules;
 mod sandbox;
+mod server;
 mod support;
 mod worker;

@@ -1,0 +1,12 @@
+//! The server through its gRPC API, with the test in the worker's place.
+
+mod access;
+mod banks;
+mod durability;
+mod leases;
+mod replicas;
+mod runs;
+mod secrets;
+mod stand_in;
+mod tenant;
+mod verify_loop;

@@ -22,6 +22,7 @@ pub struct Plan {
     pub index: HashMap<NodeId, NodeIndex>,
     /// The variables that its text refers to. A run must be given all of them.
     pub variables: BTreeSet<String>,
+    pub constraints: MissionConstraints,
     /// Paths of valid fields that are set, and that the plan does not carry. A run is refused while there are any.
     pub unsupported: Vec<String>,
 }
@@ -161,4 +162,19 @@ pub struct Constraints {
     pub deadline: Option<Timestamp>,
     /// Counted from the job's opening.
     pub max_duration: Option<Duration>,
+}
+
+/// What binds the whole run.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct MissionConstraints {
+    pub max_duration: Option<Duration>,
+    /// For each job and agent node.
+    pub max_turns_per_agent: Option<u32>,
+    /// The run fails once it has found more.
+    pub max_findings: Option<u32>,
+    /// Findings below this `gibson.types.v1.FindingSeverity` are not kept.
+    pub severity_threshold: Option<i32>,
+    /// Findings without evidence are not kept.
+    pub require_evidence: bool,
+    pub blocked_tools: Vec<String>,
 }

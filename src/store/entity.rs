@@ -18,6 +18,7 @@ macro_rules! entity {
         }
     };
 }
+pub(super) use entity;
 
 entity!(
     /// The events of one commit to one run, keyed by the number of the first. That key is the fence: two writers

@@ -60,7 +60,14 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     match nodes.into_iter().collect::<Option<Vec<Node>>>() {
         Some(nodes) if flaws.is_empty() => {
             let index = nodes.iter().enumerate().map(|(index, node)| (node.id.clone(), index)).collect();
-            Ok(Plan { name: definition.name.clone(), nodes, index, variables, unsupported })
+            Ok(Plan {
+                name: definition.name.clone(),
+                nodes,
+                index,
+                variables,
+                constraints: Default::default(),
+                unsupported,
+            })
         }
         _ => Err(flaws.into_iter().collect()),
     }

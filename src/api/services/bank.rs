@@ -1,0 +1,8 @@
+use crate::proto::gibson::bank::v1::{bank_service_server::BankService, *};
+
+service!(BankService {
+    get_bank(GetBankRequest) -> GetBankResponse;
+    list_banks(ListBanksRequest) -> ListBanksResponse;
+    list_members(ListMembersRequest) -> ListMembersResponse;
+    delete_bank(DeleteBankRequest) -> DeleteBankResponse;
+});

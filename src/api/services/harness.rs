@@ -1,0 +1,3 @@
+use crate::proto::gibson::harness::v1::harness_callback_service_server::HarnessCallbackService;
+
+service!(HarnessCallbackService {});

@@ -1,0 +1,69 @@
+//! The gRPC services. A method that is not listed here answers UNIMPLEMENTED.
+
+use tonic::service::Routes;
+
+use super::ops::Ops;
+use crate::{
+    proto::{
+        DESCRIPTOR_SET,
+        gibson::{
+            bank::v1::bank_service_server::*, component::v1::component_service_server::*,
+            daemon::v1::daemon_service_server::*, harness::v1::harness_callback_service_server::*,
+            job::v1::job_service_server::*, secrets::v1::secrets_service_server::*,
+        },
+        muster::{run_service_server::*, tenant_service_server::*, worker_service_server::*},
+    },
+    types::limits::REQUEST_BYTES,
+};
+
+pub async fn routes(ops: &Ops) -> anyhow::Result<Routes> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let reflection = || {
+        let builder =
+            tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTOR_SET);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let mut routes = Routes::builder();
+    routes.add_service(health_service).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+    macro_rules! add {
+        ($($server:ident),*) => {$(
+            routes.add_service($server::new(ops.clone()).max_decoding_message_size(REQUEST_BYTES));
+            health.set_serving::<$server<Ops>>().await;
+        )*};
+    }
+    add!(RunServiceServer, TenantServiceServer, WorkerServiceServer, DaemonServiceServer, BankServiceServer);
+    add!(JobServiceServer, SecretsServiceServer, ComponentServiceServer, HarnessCallbackServiceServer);
+    Ok(routes.routes().prepare())
+}
+
+/// Implements each method by the operation of the same name, or by the one named after `=`.
+macro_rules! service {
+    ($service:ident { $($method:ident($request:ty) -> $response:ty $(= $operation:ident)?;)* } $($open:tt)*) => {
+        #[tonic::async_trait]
+        impl $service for $crate::api::ops::Ops {
+            $(async fn $method(&mut request: tonic::Request<$request>) -> tonic::Result<tonic::Response<$response>> {
+                let caller = request.extensions_mut().remove::<$crate::auth::Caller>();
+                let caller = caller.ok_or_else(|| tonic::Status::unauthenticated("this method needs a token"))?;
+                operation!($($operation)? $method)(&caller, request.into_inner()).await.map(tonic::Response::new)
+            })*
+            $($open)*
+        }
+    };
+}
+
+macro_rules! operation {
+    ($name:ident $($unused:ident)?) => {
+        $crate::api::ops::Ops::$name
+    };
+}
+
+// After the macros, which they use.
+mod bank;
+mod component;
+mod daemon;
+mod harness;
+mod job;
+mod run;
+mod secrets;
+mod tenant;
+mod worker;

@@ -41,10 +41,11 @@ macro_rules! service {
     ($service:ident { $($method:ident($request:ty) -> $response:ty $(= $operation:ident)?;)* } $($open:tt)*) => {
         #[tonic::async_trait]
         impl $service for $crate::api::ops::Ops {
-            $(async fn $method(&mut request: tonic::Request<$request>) -> tonic::Result<tonic::Response<$response>> {
-                let caller = request.extensions_mut().remove::<$crate::auth::Caller>();
+            $(async fn $method(&self, request: tonic::Request<$request>) -> tonic::Result<tonic::Response<$response>> {
+                let (_, mut extensions, message) = request.into_parts();
+                let caller = extensions.remove::<$crate::auth::Caller>();
                 let caller = caller.ok_or_else(|| tonic::Status::unauthenticated("this method needs a token"))?;
-                operation!($($operation)? $method)(&caller, request.into_inner()).await.map(tonic::Response::new)
+                operation!($($operation)? $method)(self, &caller, message).await.map(tonic::Response::new)
             })*
             $($open)*
         }

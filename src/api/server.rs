@@ -132,7 +132,7 @@ where
         .initial_stream_window_size(4 * MIB as u32)
         .initial_connection_window_size(16 * MIB as u32)
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .layer(Authenticate(ops.key.clone()));
+        .layer(Authenticate { key: ops.key.clone(), store: ops.store.clone() });
     let served = server.serve_with_incoming_shutdown(routes, connections, ops.stopping.clone().cancelled_owned());
     ops.tasks.spawn(async { served.await.inspect_err(|error| tracing::error!(%error, "the listener failed")) });
 }

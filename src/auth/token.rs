@@ -1,27 +1,83 @@
-//! Tokens: JWTs that name a subject, its tenant and its role.
+//! Tokens and grants as JWTs.
+
+use std::{sync::Arc, time::Duration};
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::types::{Principal, Role, Tenant};
+use super::{Caller, GRANT_LIFETIME, Grant, Scope};
+use crate::{
+    store::Catalog,
+    types::{Principal, Role, Tenant, Timestamp, WorkId},
+};
 
-/// Whom a valid token speaks for. These are its claims.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Caller {
-    #[serde(rename = "sub")]
-    pub principal: Principal,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Claims {
+    /// As [`Principal`] is written, but in a grant with colons, as the published SDK reads it.
+    sub: String,
     pub tenant: Tenant,
-    pub role: Role,
-    /// Whoever can read the server's data folder. Only they may reach into other tenants.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub operator: bool,
+    role: Role,
+    #[serde(default, skip_serializing_if = "is_default")]
+    operator: bool,
+    #[serde(default)]
+    iat: i64,
+    exp: i64,
+    jti: Uuid,
+    #[serde(default, rename = "rev")]
+    pub revision: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    grant: Scope,
+    /// These two are only for the SDK.
+    #[serde(default, skip_serializing_if = "is_default")]
+    mission_id: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    task_id: String,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Claims {
+    fn new(tenant: Tenant, sub: String, revision: i64, now: Timestamp, lifetime: Duration) -> Self {
+        Self {
+            sub,
+            tenant,
+            role: Role::Member,
+            operator: false,
+            iat: now.seconds(),
+            exp: (now + lifetime).seconds(),
+            jti: Uuid::now_v7(),
+            revision,
+            grant: Scope::Subject,
+            mission_id: String::new(),
+            task_id: String::new(),
+        }
+    }
+
+    pub fn into_caller(self, catalog: Arc<Catalog>) -> Result<Caller, Status> {
+        Ok(Caller {
+            principal: self.sub.replace(':', "/").parse().map_err(|_| foreign())?,
+            tenant: self.tenant,
+            role: self.role,
+            operator: self.operator,
+            expires: self.exp,
+            token_id: self.jti,
+            revision: self.revision,
+            scope: self.grant,
+            catalog,
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Issued {
+    pub token: String,
+    pub id: Uuid,
     /// In seconds since the Unix epoch.
-    #[serde(rename = "exp")]
     pub expires: i64,
-    #[serde(rename = "jti")]
-    pub token_id: Uuid,
 }
 
 pub struct Tokens {
@@ -43,23 +99,65 @@ impl Tokens {
         })
     }
 
-    pub fn issue(&self, caller: &Caller) -> String {
-        jsonwebtoken::encode(&Header::new(Algorithm::HS256), caller, &self.encoding).expect("claims are plain JSON")
+    /// `catalog` is the tenant's. The subject's revocations that are in it do not touch this token.
+    pub fn issue(
+        &self,
+        (tenant, catalog): (&Tenant, &Catalog),
+        (subject, role): (&Principal, Role),
+        now: Timestamp,
+        lifetime: Duration,
+    ) -> Issued {
+        self.sign(&Claims { role, ..Claims::new(tenant.clone(), subject.to_string(), catalog.revision, now, lifetime) })
     }
 
-    pub fn verify(&self, token: &str) -> Result<Caller, Status> {
+    /// An admin of the default tenant, who may also issue tokens for others.
+    pub fn operator(&self, now: Timestamp, lifetime: Duration) -> Issued {
+        let claims = Claims::new(Tenant::default(), Principal::operator().to_string(), 0, now, lifetime);
+        self.sign(&Claims { role: Role::Admin, operator: true, ..claims })
+    }
+
+    /// `catalog` is that of the grant's tenant.
+    pub fn grant(&self, grant: Grant, catalog: &Catalog, now: Timestamp) -> Issued {
+        self.lasting_grant(grant, catalog, now, GRANT_LIFETIME)
+    }
+
+    /// For the base grant that a member is started with.
+    pub fn lasting_grant(&self, grant: Grant, catalog: &Catalog, now: Timestamp, lifetime: Duration) -> Issued {
+        self.sign(&grant_claims(grant, catalog.revision, now, lifetime))
+    }
+
+    /// The caller's grant, good for longer. It keeps its id, so that revoking it revokes its renewals too.
+    pub fn renew(&self, caller: &Caller, now: Timestamp) -> Option<Issued> {
+        let holder = caller.component().filter(|_| caller.scope != Scope::Subject)?.clone();
+        let grant = Grant { tenant: caller.tenant.clone(), holder, scope: caller.scope.clone() };
+        Some(self.sign(&Claims { jti: caller.token_id, ..grant_claims(grant, caller.revision, now, GRANT_LIFETIME) }))
+    }
+
+    fn sign(&self, claims: &Claims) -> Issued {
+        let token = jsonwebtoken::encode(&Header::new(Algorithm::HS256), claims, &self.encoding);
+        Issued { token: token.expect("claims are plain JSON"), id: claims.jti, expires: claims.exp }
+    }
+
+    pub(super) fn verify(&self, token: &str) -> Result<Claims, Status> {
         match jsonwebtoken::decode(token, &self.decoding, &self.validation) {
             Ok(token) => Ok(token.claims),
             Err(error) if *error.kind() == ErrorKind::ExpiredSignature => Err(Caller::expired()),
-            Err(_) => {
-                Err(Status::unauthenticated("the token is not one that this server issued; `muster token` makes one"))
-            }
+            Err(_) => Err(foreign()),
         }
     }
 }
 
-impl Caller {
-    pub fn expired() -> Status {
-        Status::unauthenticated("the token has expired; `muster token` makes a new one")
-    }
+fn grant_claims(grant: Grant, revision: i64, now: Timestamp, lifetime: Duration) -> Claims {
+    let (mission_id, task_id) = match grant.scope {
+        Scope::Work { run, lease, .. } => (run.to_string(), WorkId { run, lease }.to_string()),
+        Scope::Turn { run, job, .. } => (run.to_string(), job.to_string()),
+        Scope::Member { member, bank } => (bank.to_string(), member.to_string()),
+        Scope::Subject => Default::default(),
+    };
+    let sub = format!("component:{}:{}", grant.holder.kind, grant.holder.name);
+    Claims { grant: grant.scope, mission_id, task_id, ..Claims::new(grant.tenant, sub, revision, now, lifetime) }
+}
+
+fn foreign() -> Status {
+    Status::unauthenticated("the token is not one that this server issued; `muster token` makes one")
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Error, Result};
+use super::{Error, Permission, Result, Revocation};
 use crate::{
     engine::Protection,
     types::{BankId, DefinitionId, Money, Name, Principal, Timestamp},
@@ -19,6 +19,22 @@ pub struct Bank {
     pub jobs_per_member: u32,
     pub max_budget: Option<Money>,
     pub stale_limit: Duration,
+    /// `None`: the tenant.
+    #[serde(default)]
+    pub owner: Option<Principal>,
+    /// Whether its members are started by others, and dial in.
+    #[serde(default)]
+    pub external: bool,
+    /// Whether a job that finds every member full gets a member of its own, instead of waiting.
+    #[serde(default)]
+    pub spill: bool,
+    /// A `gibson.bank.v1.LoginShape`.
+    #[serde(default)]
+    pub login_shape: i32,
+    #[serde(default)]
+    pub provider_config_name: String,
+    #[serde(default)]
+    pub model: String,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
@@ -106,6 +122,8 @@ catalog! {
     /// By id, so that a deleted bank stays deleted when its name is used again.
     banks: Bank = "bank",
     connectors: Connector = "connector",
+    permissions: Permission = "permission",
+    revocations: Revocation = "revocation",
     secrets: Secret = "secret",
     missions: Mission = "mission",
     /// By tool, as a worker last offered it.

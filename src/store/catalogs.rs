@@ -7,7 +7,10 @@ use std::{
 };
 
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, TransactionTrait};
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{
     Bank, Catalog, Edit, Error, Result, Secret, Store,
@@ -19,7 +22,7 @@ use super::{
 };
 use crate::types::{BankId, Principal, Tenant};
 
-/// How old a catalog may be when work is handed out.
+/// How old a catalog may be when a caller is let in or work is handed out.
 const MAX_AGE: Duration = Duration::from_secs(1);
 
 pub type Catalogs = Mutex<HashMap<Tenant, Arc<Cached>>>;
@@ -29,6 +32,7 @@ pub struct Cached {
     /// With the moment before it was last found current.
     snapshot: Mutex<(Arc<Catalog>, Option<Instant>)>,
     reading: tokio::sync::Mutex<()>,
+    changes: watch::Sender<Arc<Catalog>>,
 }
 
 impl Store {
@@ -70,7 +74,39 @@ impl Store {
             catalog.revision = catalog.revision.max(row.revision);
         }
         *lock(&cached.snapshot) = (catalog.clone(), Some(checked));
+        if cached.changes.borrow().revision < catalog.revision {
+            cached.changes.send_replace(catalog.clone());
+        }
         Ok(catalog)
+    }
+
+    /// Learns of every edit within a second, whichever replica made it.
+    pub fn watch_catalog(&self, tenant: &Tenant) -> watch::Receiver<Arc<Catalog>> {
+        lock(&self.catalogs).entry(tenant.clone()).or_default().changes.subscribe()
+    }
+
+    /// Keeps the watched catalogs fresh, with one read however many watch.
+    pub(super) async fn poll_catalogs(self: Arc<Self>) {
+        loop {
+            sleep(MAX_AGE / 4).await;
+            let watched: Vec<_> = lock(&self.catalogs)
+                .iter()
+                .filter(|(_, cached)| cached.changes.receiver_count() > 0)
+                .map(|(tenant, _)| tenant.clone())
+                .collect();
+            for tenant in watched {
+                if let Err(error) = self.catalog_that(&tenant, |_, checked| checked.elapsed() < MAX_AGE / 2).await {
+                    tracing::debug!(%error, %tenant, "cannot read the catalog");
+                }
+            }
+        }
+    }
+
+    /// Waits until no replica acts on a catalog from before now.
+    pub async fn outwait_catalogs(&self) {
+        if self.database.is_shared() {
+            sleep(MAX_AGE).await;
+        }
     }
 
     /// Stores what `change` does to the current catalog. It is called again if another edit came first.

@@ -1,5 +1,6 @@
 //! Everything that is stored, on SQLite or PostgreSQL. Replicas share nothing else.
 
+mod access;
 mod blobs;
 mod cache;
 mod catalog;
@@ -25,6 +26,7 @@ use std::{
     time::Duration,
 };
 
+pub use access::{Object, Permission, Relation, Revocation};
 pub use blobs::{Attachments, NewBlob};
 pub use catalog::{Bank, Catalog, Connector, ConnectorKind, Edit, Entries, Mission, Secret};
 pub use commit::{Capacity, Notice, Notices, Seat};
@@ -80,6 +82,7 @@ impl Store {
         tasks.spawn(store.clone().poll_workers());
         if store.database.is_shared() {
             tasks.spawn(store.clone().exchange_hints());
+            tasks.spawn(store.clone().poll_catalogs());
         }
         Ok(store)
     }

@@ -146,6 +146,13 @@ pub enum Principal {
     Component(Component),
 }
 
+impl Principal {
+    /// Whoever can read the server's data folder.
+    pub fn operator() -> Self {
+        Self::User(Name("operator".into()))
+    }
+}
+
 impl FromStr for Principal {
     type Err = Malformed;
 

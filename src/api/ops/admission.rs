@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tonic::{Code, Status};
 
-use super::secrets::withheld;
+use super::{banks::bank_of, secrets::withheld};
 use crate::{
     api::error::{Result, invalid, no_such, violations},
     auth::{Caller, Need, permit},
@@ -38,10 +38,13 @@ pub fn admit(
     if !missing.is_empty() {
         return Err(invalid("variables", format!("the mission needs a value for {}", missing.join(", "))));
     }
+    // The run outlives revocations up to this catalog's, which may be newer than the one that let the caller in.
+    caller.stands(catalog)?;
+    let actor = caller.actor();
     let origin = Origin {
         tenant: caller.tenant.clone(),
-        by: caller.principal.clone(),
-        role: caller.role,
+        by: actor.principal,
+        role: actor.role,
         plan: digest,
         variables,
         banks: BTreeMap::new(),
@@ -89,11 +92,11 @@ impl Admission<'_> {
 
     fn job(&mut self, node: &Node, spec: &JobSpec) -> Result<()> {
         let catalog = self.catalog;
-        permit(self.caller, Need::SendToBank { bank: &spec.bank })?;
-        let bank = catalog.bank(&spec.bank).ok_or_else(|| {
-            let unknown = no_such("bank", &spec.bank, catalog.banks.values().map(|bank| &*bank.name));
-            Status::not_found(format!("nodes.{}: {unknown}; define it under [banks] in muster.toml", node.id))
+        let bank = bank_of(self.caller, catalog, &spec.bank).map_err(|unknown| {
+            let unknown = unknown.message();
+            Status::not_found(format!("nodes.{}: {unknown}; banks are defined under [banks] in muster.toml", node.id))
         })?;
+        permit(self.caller, Need::SendToBank(&bank))?;
         let binding = BankBinding {
             id: bank.id,
             name: bank.name.clone(),

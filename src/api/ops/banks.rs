@@ -19,16 +19,19 @@ use crate::{
     types::{BankId, JobId, MemberId, Role},
 };
 
-fn bank_of(catalog: &Catalog, id_or_name: &str) -> Result<Arc<Bank>> {
-    let unknown = || Status::not_found(no_such("bank", id_or_name, catalog.banks.values().map(|bank| &*bank.name)));
-    catalog.bank(id_or_name).cloned().ok_or_else(unknown)
+/// A bank that the caller may read. Of any other, the answer does not tell whether it exists.
+pub(super) fn bank_of(caller: &Caller, catalog: &Catalog, id_or_name: &str) -> Result<Arc<Bank>> {
+    let readable = |bank: &&Arc<Bank>| permit(caller, Need::ReadBank(bank)).is_ok();
+    catalog.bank(id_or_name).filter(readable).cloned().ok_or_else(|| {
+        let unknown = no_such("bank", id_or_name, catalog.banks.values().filter(readable).map(|bank| &*bank.name));
+        Status::not_found(format!("{unknown} on which {} has can_read or can_send", caller.actor().principal))
+    })
 }
 
 impl Ops {
     pub async fn get_bank(&self, caller: &Caller, request: proto::GetBankRequest) -> Result<proto::GetBankResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
-        permit(caller, Need::ReadBank { bank: &request.id })?;
-        let bank = bank_of(&*self.store.catalog(&caller.tenant).await?, &request.id)?;
+        let bank = bank_of(caller, &*self.store.catalog(&caller.tenant).await?, &request.id)?;
         Ok(proto::GetBankResponse { bank: Some(view::bank(&caller.tenant, &bank)) })
     }
 
@@ -42,7 +45,7 @@ impl Ops {
         let before: Option<BankId> = parse_optional("page_token", &request.page_token)?;
         let catalog = self.store.catalog(&caller.tenant).await?;
         let banks = catalog.banks.values().rev().filter(|bank| before.is_none_or(|before| bank.id < before));
-        let banks = banks.filter(|bank| permit(caller, Need::ReadBank { bank: &bank.name }).is_ok());
+        let banks = banks.filter(|bank| permit(caller, Need::ReadBank(bank)).is_ok());
         let banks = banks.map(|bank| view::bank(&caller.tenant, bank));
         let (banks, next_page_token) = page(banks, page_size(request.page_size), |bank| bank.id.clone());
         Ok(proto::ListBanksResponse { banks, next_page_token })
@@ -54,9 +57,8 @@ impl Ops {
         request: proto::ListMembersRequest,
     ) -> Result<proto::ListMembersResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
-        permit(caller, Need::ReadBank { bank: &request.bank_id })?;
         let after: Option<u32> = parse_optional("page_token", &request.page_token)?;
-        let bank = bank_of(&*self.store.catalog(&caller.tenant).await?, &request.bank_id)?;
+        let bank = bank_of(caller, &*self.store.catalog(&caller.tenant).await?, &request.bank_id)?;
         let members = self.store.members(bank.id).await?.into_iter().filter(|member| Some(member.ordinal) > after);
         let (members, next_page_token) =
             page(members, page_size(request.page_size), |member| member.ordinal.to_string());
@@ -90,9 +92,9 @@ impl Ops {
         request: proto::DeleteBankRequest,
     ) -> Result<proto::DeleteBankResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
-        permit(caller, Need::OwnBank { bank: &request.id })?;
         let deleted = self.store.edit_catalog(&caller.tenant, &caller.principal, |edit| {
-            bank_of(&edit.catalog, &request.id).map(|bank| edit.delete::<Bank>(bank.id))
+            let bank = bank_of(caller, &edit.catalog, &request.id)?;
+            permit(caller, Need::OwnBank(&bank)).map(|()| edit.delete::<Bank>(bank.id))
         });
         deleted.await?;
         self.store.abandon_jobs_of_deleted_banks().await?;

@@ -8,7 +8,7 @@ use crate::{
         error::{Result, invalid, parse_optional},
         view,
     },
-    auth::{Caller, Need, permit},
+    auth::{Caller, JobRef, Need, permit},
     engine::{Command, Run, Verdict},
     proto::gibson::job::v1::{self as proto, JobState, JobVerdict},
     store::JobFilter,
@@ -28,7 +28,8 @@ impl Ops {
         let job = id.parse().map_err(|_| no_such_job(id))?;
         let run = self.store.run_of_job(&caller.tenant, job).await?.ok_or_else(|| no_such_job(id))?;
         let run = self.run_of(caller, run).await?;
-        permit(caller, Need::ReadJob { opener: &run.origin.by }).map_err(|_| no_such_job(id))?;
+        let catalog = self.store.recent_catalog(&caller.tenant, run.origin.revision).await?;
+        permit(caller, Need::ReadJob(JobRef::of(&run, job, &catalog))).map_err(|_| no_such_job(id))?;
         Ok((job, run))
     }
 
@@ -64,7 +65,7 @@ impl Ops {
             let runs = self.store.load_runs(&candidates.iter().map(|(_, run)| *run).collect::<Vec<_>>()).await?;
             for (job, run) in &candidates {
                 let Some(Ok(run)) = runs.get(run) else { continue };
-                if permit(caller, Need::ReadJob { opener: &run.origin.by }).is_ok() {
+                if permit(caller, Need::ReadJob(JobRef::of(run, *job, &catalog))).is_ok() {
                     if !definitions.contains_key(&run.origin.plan) {
                         definitions.insert(run.origin.plan.clone(), self.store.definition(&run.origin.plan).await?);
                     }
@@ -86,7 +87,8 @@ impl Ops {
     pub async fn close_job(&self, caller: &Caller, request: proto::CloseJobRequest) -> Result<proto::CloseJobResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
         let (job, run) = self.job_of(caller, &request.job_id).await?;
-        permit(caller, Need::CloseJob)?;
+        let catalog = self.store.recent_catalog(&caller.tenant, run.origin.revision).await?;
+        permit(caller, Need::CloseJob(JobRef::of(&run, job, &catalog)))?;
         let verdict = match request.verdict() {
             JobVerdict::Accomplished => Verdict::Accomplished,
             JobVerdict::Failed => Verdict::Failed,

@@ -55,14 +55,35 @@ fn page<T>(items: impl IntoIterator<Item = T>, size: usize, token: impl Fn(&T) -
 }
 
 impl Ops {
-    /// Says why, once a long call must end: the server is stopping, or the caller's token has expired.
+    /// Says why, once a long call must end: the server is stopping, or the caller's token has expired or been revoked.
     pub fn interruption(&self, caller: &Caller) -> impl Future<Output = Status> + use<> {
+        self.interruption_unless(caller, |_| Ok(()))
+    }
+
+    /// The same, or once `check` fails. It is asked whenever the catalog changes, with a caller that has the new one.
+    pub fn interruption_unless<Check: Fn(&Caller) -> Result<()>>(
+        &self,
+        caller: &Caller,
+        check: Check,
+    ) -> impl Future<Output = Status> + use<Check> {
         let left = caller.expires.saturating_sub(self.store.now().seconds()).try_into().unwrap_or(0);
-        let stopping = self.stopping.clone();
+        let (stopping, mut catalogs) = (self.stopping.clone(), self.store.watch_catalog(&caller.tenant));
+        let mut caller = caller.clone();
+        let withdrawn = async move {
+            loop {
+                let seen = caller.catalog.revision;
+                let newer = catalogs.wait_for(|catalog| catalog.revision > seen).await.map(|catalog| catalog.clone());
+                caller.catalog = newer.ok()?;
+                if let Err(refusal) = caller.stands(&caller.catalog).and_then(|()| check(&caller)) {
+                    return Some(refusal);
+                }
+            }
+        };
         async move {
-            match stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(left))).await {
-                Some(()) => Caller::expired(),
-                None => Status::unavailable("the server is stopping"),
+            match stopping.run_until_cancelled(tokio::time::timeout(Duration::from_secs(left), withdrawn)).await {
+                Some(Ok(Some(refusal))) => refusal,
+                Some(Err(_)) => Caller::expired(),
+                Some(Ok(None)) | None => Status::unavailable("the server is stopping"),
             }
         }
     }
@@ -73,7 +94,17 @@ impl Ops {
         caller: &Caller,
         items: impl Stream<Item = Result<T>> + Send + 'static,
     ) -> BoxStream<T> {
-        let items = items.boxed().take_until(Box::pin(self.interruption(caller)));
+        self.interruptible_unless(caller, |_| Ok(()), items)
+    }
+
+    /// The same, for a stream that takes a right which can be revoked. `check` asks for that right.
+    fn interruptible_unless<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        check: impl Fn(&Caller) -> Result<()> + Send + 'static,
+        items: impl Stream<Item = Result<T>> + Send + 'static,
+    ) -> BoxStream<T> {
+        let items = items.boxed().take_until(Box::pin(self.interruption_unless(caller, check)));
         Box::pin(stream::unfold(items, async |mut items| {
             let item = items.next().await.or_else(|| items.take_result().map(Err))?;
             Some((item, items))

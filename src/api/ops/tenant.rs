@@ -96,6 +96,12 @@ fn put_bank(edit: &mut Edit, config: &muster::BankConfig) -> Result<()> {
         jobs_per_member: config.jobs_per_member.max(1),
         max_budget: max_budget.map_err(|error| invalid(&field("max_budget_usd"), error))?,
         stale_limit: positive_duration(&field("stale_limit"), config.stale_limit)?.unwrap_or(DEFAULT_STALE_LIMIT),
+        owner: old.and_then(|old| old.owner.clone()),
+        external: false,
+        spill: false,
+        login_shape: 0,
+        provider_config_name: String::new(),
+        model: String::new(),
         created_at: old.map_or(edit.now, |old| old.created_at),
         updated_at: old.map_or(edit.now, |old| old.updated_at),
     };

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use uuid::Uuid;
-
 use super::{Ops, accept};
 use crate::{
     api::error::{Result, invalid, parse, parse_optional, positive_duration},
     auth::{Caller, Need, permit},
     proto::muster,
-    types::{Principal, Role, Tenant},
+    types::{Principal, Role},
 };
 
 const DAY: u64 = 24 * 60 * 60;
@@ -37,27 +35,12 @@ impl Ops {
         if lifetime > MAX_LIFETIME {
             return Err(invalid("lifetime", "a token may last at most 3650 days"));
         }
-        let expires_at = self.store.now() + lifetime;
-        let subject = Caller {
-            principal,
-            tenant,
-            role,
-            operator: false,
-            expires: expires_at.seconds(),
-            token_id: Uuid::now_v7(),
-        };
-        Ok(muster::IssueTokenResponse { token: self.key.tokens.issue(&subject), expires_at: Some(expires_at.into()) })
+        let (catalog, now) = (self.store.catalog(&tenant).await?, self.store.now());
+        let issued = self.key.tokens.issue((&tenant, &catalog), (&principal, role), now, lifetime);
+        Ok(muster::IssueTokenResponse { token: issued.token, expires_at: Some((now + lifetime).into()) })
     }
 
-    /// For whoever can read the data folder: an admin of the default tenant, who may also issue tokens for others.
     pub fn operator_token(&self) -> String {
-        self.key.tokens.issue(&Caller {
-            principal: "user/operator".parse().expect("this is a valid subject"),
-            tenant: Tenant::default(),
-            role: Role::Admin,
-            operator: true,
-            expires: (self.store.now() + MAX_LIFETIME).seconds(),
-            token_id: Uuid::now_v7(),
-        })
+        self.key.tokens.operator(self.store.now(), MAX_LIFETIME).token
     }
 }

@@ -1,0 +1,43 @@
+//! Grants: tokens that the server hands to a component or a member for one purpose.
+
+use std::time::Duration;
+
+use super::{Actor, Scope};
+use crate::{
+    engine::Origin,
+    types::{BankId, Component, ComponentKind, JobId, MemberId, Tenant, WorkId},
+};
+
+pub const GRANT_LIFETIME: Duration = Duration::from_secs(30 * 60);
+
+/// What [`Tokens::grant`](super::token::Tokens::grant) signs.
+#[derive(Debug, Clone)]
+pub struct Grant {
+    pub(super) tenant: Tenant,
+    pub(super) holder: Component,
+    pub(super) scope: Scope,
+}
+
+impl Grant {
+    /// For the component that holds a lease. `job` is the one that it is asked to verify.
+    pub fn work(origin: &Origin, holder: Component, WorkId { run, lease }: WorkId, job: Option<JobId>) -> Self {
+        let scope = Scope::Work { run, lease, job, actor: Actor::starter_of(origin), may_close: false };
+        Self { tenant: origin.tenant.clone(), holder, scope }
+    }
+
+    /// A member's base grant.
+    pub fn member(tenant: &Tenant, member: MemberId, bank: BankId) -> Self {
+        Self { tenant: tenant.clone(), holder: as_component(member), scope: Scope::Member { member, bank } }
+    }
+
+    /// For one turn, with the rights of the input's sender.
+    pub fn turn(tenant: &Tenant, member: MemberId, WorkId { run, lease }: WorkId, job: JobId, sender: Actor) -> Self {
+        let scope = Scope::Turn { run, lease, job, actor: sender, member };
+        Self { tenant: tenant.clone(), holder: as_component(member), scope }
+    }
+}
+
+/// A member goes by its id, so that it shares neither rights nor a revocation with anyone.
+fn as_component(member: MemberId) -> Component {
+    Component { kind: ComponentKind::Agent, name: member.to_string().parse().expect("a UUID is a valid name") }
+}

@@ -6,7 +6,11 @@ use sea_orm_migration::{prelude::*, schema::*};
 #[derive(DeriveMigrationName)]
 pub struct Migration;
 
-fn table<const N: usize>(name: &'static str, key: &[&'static str], columns: [ColumnDef; N]) -> TableCreateStatement {
+pub(super) fn table<const N: usize>(
+    name: &'static str,
+    key: &[&'static str],
+    columns: [ColumnDef; N],
+) -> TableCreateStatement {
     let mut table = Table::create();
     for column in columns {
         table.col(column);
@@ -14,7 +18,7 @@ fn table<const N: usize>(name: &'static str, key: &[&'static str], columns: [Col
     table.table(name).primary_key(&mut index_of(key)).take()
 }
 
-fn index(table: &'static str, columns: &[&'static str]) -> IndexCreateStatement {
+pub(super) fn index(table: &'static str, columns: &[&'static str]) -> IndexCreateStatement {
     index_of(columns).table(table).name(format!("{table}_by_{}", columns.join("_"))).take()
 }
 

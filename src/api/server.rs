@@ -21,7 +21,7 @@ use tonic::{
     },
 };
 
-use super::{ops::Ops, services};
+use super::{http, ops::Ops, services};
 use crate::{
     auth::{Authenticate, Key},
     store::{Location, Settings, Store},
@@ -74,9 +74,10 @@ impl Server {
             address: listener.local_addr()?,
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            masks: Default::default(),
         };
 
-        let routes = services::routes(&ops).await?;
+        let routes = http::beside(services::routes(&ops).await?, &ops);
         let (local, local_connections) = mpsc::unbounded_channel();
         serve(&ops, routes.clone(), UnboundedReceiverStream::new(local_connections).map(Ok));
         let (opened, drained) = (CancellationToken::new(), CancellationToken::new());
@@ -129,6 +130,7 @@ where
     Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
 {
     let server = tonic::transport::Server::builder()
+        .accept_http1(true)
         .initial_stream_window_size(4 * MIB as u32)
         .initial_connection_window_size(16 * MIB as u32)
         .http2_keepalive_interval(Some(Duration::from_secs(60)))

@@ -46,6 +46,18 @@ pub enum Scope {
     Turn { run: RunId, lease: u32, job: JobId, actor: Actor, member: MemberId },
 }
 
+impl Scope {
+    /// What the published SDK takes the grant to be for.
+    pub fn mission_and_task(&self) -> (String, String) {
+        match *self {
+            Self::Work { run, lease, .. } => (run.to_string(), WorkId { run, lease }.to_string()),
+            Self::Turn { run, job, .. } => (run.to_string(), job.to_string()),
+            Self::Member { member, bank } => (bank.to_string(), member.to_string()),
+            Self::Subject => Default::default(),
+        }
+    }
+}
+
 /// Whose rights something is done with.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Actor {

@@ -7,13 +7,16 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request, Response};
-use tonic::Status;
+use tonic::{Status, body::Body};
 use tower::{Layer, Service};
 
-use super::{Caller, Key};
+use super::{Caller, Key, enrolment::typed, refusal, token::Claims};
 use crate::store::Store;
 
-/// The two methods that the contract opens, and the two services that tell nothing of any tenant.
+pub const DISCOVERY_PATH: &str = "/.well-known/agent-configuration";
+pub const REGISTER_PATH: &str = "/capabilitygrant/v1/register";
+
+/// What the contract opens, and the two services that tell nothing of any tenant. Registering checks its own token.
 fn is_open(path: &str) -> bool {
     const SERVICES: [&str; 3] = [
         "/grpc.health.v1.Health/",
@@ -21,6 +24,7 @@ fn is_open(path: &str) -> bool {
         "/grpc.reflection.v1alpha.ServerReflection/",
     ];
     matches!(path, "/gibson.daemon.v1.DaemonService/Connect" | "/gibson.daemon.v1.DaemonService/Ping")
+        || matches!(path, DISCOVERY_PATH | REGISTER_PATH)
         || SERVICES.iter().any(|service| path.starts_with(service))
 }
 
@@ -44,18 +48,33 @@ impl<S> Layer<S> for Authenticate {
     }
 }
 
+/// The token that a request bears.
+pub fn credential(headers: &HeaderMap) -> Result<&str, Status> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let bearer = header("authorization").and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+    header("x-capability-grant").or(bearer).map(str::trim).ok_or_else(|| {
+        Status::unauthenticated("send a token as `authorization: Bearer TOKEN`; `muster token` makes one")
+    })
+}
+
 impl Authenticate {
-    async fn caller(&self, headers: &HeaderMap) -> Result<Caller, Status> {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let bearer = header("authorization").and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        let token = header("x-capability-grant").or(bearer).ok_or_else(|| {
-            Status::unauthenticated("send a token as `authorization: Bearer TOKEN`; `muster token` makes one")
-        })?;
-        let claims = self.key.tokens.verify(token.trim())?;
+    pub(super) async fn admit(&self, claims: Claims) -> Result<Caller, Status> {
         let catalog = self.store.recent_catalog(&claims.tenant, claims.revision).await?;
         let caller = claims.into_caller(catalog)?;
-        caller.stands(&caller.catalog)?;
+        caller.stands(&caller.catalog).map(|()| caller)
+    }
+
+    async fn caller(&self, path: &str, headers: &HeaderMap) -> Result<Caller, Status> {
+        let token = credential(headers)?;
+        let caller = match self.key.tokens.verify(token) {
+            Ok(claims) if claims.enrol => {
+                return Err(Status::unauthenticated(format!("a bootstrap token is good only at {REGISTER_PATH}")));
+            }
+            Ok(claims) => self.admit(claims).await?,
+            // Boxed, so that it does not enlarge every other call.
+            Err(refusal) => Box::pin(self.agent(token, typed(token, "agent+jwt").ok_or(refusal)?, path)).await?,
+        };
         if let Some(work) = caller.work()
             && !self.store.lease_is_live(work).await?
         {
@@ -71,11 +90,10 @@ impl Authenticate {
     }
 }
 
-impl<S, RequestBody, ResponseBody> Service<Request<RequestBody>> for Authenticated<S>
+impl<S, RequestBody> Service<Request<RequestBody>> for Authenticated<S>
 where
-    S: Service<Request<RequestBody>, Response = Response<ResponseBody>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<RequestBody>, Response = Response<Body>, Future: Send> + Clone + Send + 'static,
     RequestBody: Send + 'static,
-    ResponseBody: Default,
 {
     type Response = S::Response;
     type Error = S::Error;
@@ -91,9 +109,9 @@ where
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
             if !is_open(head.uri.path()) {
-                match gate.caller(&head.headers).await {
+                match gate.caller(head.uri.path(), &head.headers).await {
                     Ok(caller) => drop(head.extensions.insert(caller)),
-                    Err(refusal) => return Ok(refusal.into_http()),
+                    Err(status) => return Ok(refusal(&head.headers, status).map(Body::new)),
                 }
             }
             inner.call(Request::from_parts(head, body)).await

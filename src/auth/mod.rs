@@ -1,15 +1,20 @@
 //! Who is calling, and what they may do.
 
 mod caller;
+mod dispatch;
+mod enrolment;
 mod grant;
 mod key;
 mod layer;
 mod permission;
+mod refusal;
 mod token;
 
 pub use caller::{Actor, Caller, Scope};
+pub use dispatch::permit_dispatch;
 pub use grant::{GRANT_LIFETIME, Grant};
 pub use key::Key;
-pub use layer::Authenticate;
+pub use layer::{Authenticate, DISCOVERY_PATH, REGISTER_PATH, credential};
 pub use permission::{JobRef, Need, permit};
+pub use refusal::{HttpRefusal, refusal};
 pub use token::Issued;

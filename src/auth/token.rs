@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Caller, GRANT_LIFETIME, Grant, Scope};
 use crate::{
     store::Catalog,
-    types::{Principal, Role, Tenant, Timestamp, WorkId},
+    types::{Principal, Role, Tenant, Timestamp},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub(super) struct Claims {
     role: Role,
     #[serde(default, skip_serializing_if = "is_default")]
     operator: bool,
+    /// A bootstrap token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enrol: bool,
     #[serde(default)]
     iat: i64,
     exp: i64,
@@ -47,6 +50,7 @@ impl Claims {
             tenant,
             role: Role::Member,
             operator: false,
+            enrol: false,
             iat: now.seconds(),
             exp: (now + lifetime).seconds(),
             jti: Uuid::now_v7(),
@@ -110,6 +114,25 @@ impl Tokens {
         self.sign(&Claims { role, ..Claims::new(tenant.clone(), subject.to_string(), catalog.revision, now, lifetime) })
     }
 
+    /// A token with which a component enrols, once.
+    pub fn bootstrap(
+        &self,
+        (tenant, catalog): (&Tenant, &Catalog),
+        subject: &Principal,
+        now: Timestamp,
+        lifetime: Duration,
+    ) -> Issued {
+        self.sign(&Claims {
+            enrol: true,
+            ..Claims::new(tenant.clone(), subject.to_string(), catalog.revision, now, lifetime)
+        })
+    }
+
+    /// The id of a token of this tenant's that has not expired.
+    pub fn id_of(&self, tenant: &Tenant, token: &str) -> Option<Uuid> {
+        self.verify(token).ok().filter(|claims| claims.tenant == *tenant).map(|claims| claims.jti)
+    }
+
     /// An admin of the default tenant, who may also issue tokens for others.
     pub fn operator(&self, now: Timestamp, lifetime: Duration) -> Issued {
         let claims = Claims::new(Tenant::default(), Principal::operator().to_string(), 0, now, lifetime);
@@ -148,12 +171,7 @@ impl Tokens {
 }
 
 fn grant_claims(grant: Grant, revision: i64, now: Timestamp, lifetime: Duration) -> Claims {
-    let (mission_id, task_id) = match grant.scope {
-        Scope::Work { run, lease, .. } => (run.to_string(), WorkId { run, lease }.to_string()),
-        Scope::Turn { run, job, .. } => (run.to_string(), job.to_string()),
-        Scope::Member { member, bank } => (bank.to_string(), member.to_string()),
-        Scope::Subject => Default::default(),
-    };
+    let (mission_id, task_id) = grant.scope.mission_and_task();
     let sub = format!("component:{}:{}", grant.holder.kind, grant.holder.name);
     Claims { grant: grant.scope, mission_id, task_id, ..Claims::new(grant.tenant, sub, revision, now, lifetime) }
 }

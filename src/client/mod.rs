@@ -17,8 +17,8 @@ use crate::{
             job::v1::job_service_client::JobServiceClient, secrets::v1::secrets_service_client::SecretsServiceClient,
         },
         muster::{
-            run_service_client::RunServiceClient, tenant_service_client::TenantServiceClient,
-            worker_service_client::WorkerServiceClient,
+            access_service_client::AccessServiceClient, run_service_client::RunServiceClient,
+            tenant_service_client::TenantServiceClient, worker_service_client::WorkerServiceClient,
         },
     },
     types::{Malformed, limits::MIB},
@@ -71,6 +71,7 @@ impl Client {
     services! {
         runs: RunServiceClient,
         tenant: TenantServiceClient,
+        access: AccessServiceClient,
         worker: WorkerServiceClient,
         jobs: JobServiceClient,
         banks: BankServiceClient,

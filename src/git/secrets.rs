@@ -1,61 +1,34 @@
-//! Finding known secrets: in commits, which are then refused, and in text, where they are masked.
+//! Finding known secrets in commits, which are then refused.
 
-use aho_corasick::AhoCorasick;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use super::{Error, Repo, Result, Work};
-use crate::types::limits::MIB;
+use crate::types::{Mask, limits::MIB};
 
-/// Anything shorter occurs by chance in nearly every text.
-const SHORTEST: usize = 4;
-const MASK: &[u8] = b"***";
-
+/// A [`Mask`] whose secrets have names.
 pub struct Secrets {
     names: Vec<String>,
-    values: AhoCorasick,
+    mask: Mask,
+}
+
+impl std::ops::Deref for Secrets {
+    type Target = Mask;
+
+    fn deref(&self) -> &Mask {
+        &self.mask
+    }
 }
 
 impl Secrets {
-    /// Each is what to call it, and its value. Space around a value, such as a file's last newline, is not part of it.
+    /// Each is what to call it, and its value.
     pub fn new<'a>(secrets: impl IntoIterator<Item = (String, &'a [u8])>) -> Result<Self> {
-        let trimmed = secrets.into_iter().map(|(name, value)| (name, value.trim_ascii()));
-        let (names, values): (_, Vec<_>) = trimmed.filter(|(_, value)| value.len() >= SHORTEST).unzip();
-        Ok(Self { names, values: AhoCorasick::new(values).map_err(|error| Error::Failed(error.to_string()))? })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.names.is_empty()
-    }
-
-    /// How far before a cut a secret that spans it can begin.
-    pub fn reach(&self) -> usize {
-        self.values.max_pattern_len()
-    }
-
-    /// `bytes` as text, with every secret replaced.
-    pub fn mask(&self, bytes: &[u8]) -> String {
-        self.mask_from(bytes, 0)
-    }
-
-    /// Like [`Self::mask`] of `bytes[start..]`, but a secret that the cut would split is masked too.
-    pub fn mask_from(&self, bytes: &[u8], start: usize) -> String {
-        let mut found: Vec<_> = self.values.find_overlapping_iter(bytes).map(|found| found.range()).collect();
-        found.sort_by_key(|range| range.start);
-        let (mut masked, mut copied) = (Vec::with_capacity(bytes.len() - start), start);
-        for range in found {
-            if range.end > copied {
-                masked.extend(&bytes[copied..range.start.max(copied)]);
-                masked.extend(MASK);
-                copied = range.end;
-            }
-        }
-        masked.extend(&bytes[copied..]);
-        String::from_utf8_lossy(&masked).into_owned()
+        let (names, values): (_, Vec<_>) = secrets.into_iter().unzip();
+        Ok(Self { names, mask: Mask::new(values).map_err(|error| Error::Failed(error.to_string()))? })
     }
 
     fn refuse(&self, bytes: &[u8], place: impl FnOnce() -> String) -> Result<()> {
-        match self.values.find(bytes) {
-            Some(found) => Err(Error::Refused(format!("{} is in {}", self.names[found.pattern()], place()))),
+        match self.find(bytes) {
+            Some(found) => Err(Error::Refused(format!("{} is in {}", self.names[found], place()))),
             None => Ok(()),
         }
     }
@@ -101,17 +74,5 @@ fn describe(listed: &[u8]) -> String {
         None => format!("the message or author of commit {listed}"),
         Some((_, "")) => "the name of a file".into(),
         Some((_, path)) => format!("a committed version of `{path}`"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secrets_that_overlap_or_span_a_cut_leave_no_part_behind() {
-        let secrets = Secrets::new([("a".into(), &b"abcdef\n"[..]), ("b".into(), b"defghi")]).unwrap();
-        assert_eq!(secrets.mask(b"<abcdefghi> \xff"), "<******> \u{fffd}");
-        assert_eq!(secrets.mask_from(b"<abcdef>", 3), "***>");
     }
 }

@@ -6,7 +6,7 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Catalog, Result, Store, entity::work};
+use super::{Bank, Catalog, Result, Store, entity::work};
 use crate::types::{BankId, Component, Principal, Timestamp, WorkId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
@@ -74,6 +74,12 @@ impl Catalog {
     pub fn allows(&self, subject: &Principal, relation: Relation, object: &Object) -> bool {
         let granted = |subject| self.permissions.contains_key(&Permission::key(subject, relation, object));
         !matches!(subject, Principal::Worker(_)) && (granted(Some(subject)) || granted(None))
+    }
+
+    /// `None` for any other object, and for a bank that has been deleted.
+    pub fn bank_in(&self, object: &Object) -> Option<&Bank> {
+        let Object::Bank(id) = object else { return None };
+        self.banks.get(&id.to_string()).map(|bank| &**bank)
     }
 
     /// Whether the subject has been revoked since `revision`.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Error, Permission, Result, Revocation};
+use super::{Deed, Error, Permission, Result, Revocation};
 use crate::{
     engine::Protection,
     types::{BankId, DefinitionId, Money, Name, Principal, Timestamp},
@@ -147,6 +147,8 @@ impl Catalog {
 pub struct Edit {
     pub catalog: Arc<Catalog>,
     pub now: Timestamp,
+    /// For the audit record, if anything changes.
+    pub deeds: Vec<Deed>,
     pub(super) bodies: BTreeMap<(&'static str, String), Option<Vec<u8>>>,
 }
 

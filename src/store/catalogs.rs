@@ -117,7 +117,12 @@ impl Store {
         mut change: impl FnMut(&mut Edit) -> Result<T, E>,
     ) -> Result<T, E> {
         loop {
-            let mut edit = Edit { catalog: self.catalog(tenant).await?, now: self.now(), bodies: BTreeMap::new() };
+            let mut edit = Edit {
+                catalog: self.catalog(tenant).await?,
+                now: self.now(),
+                deeds: Vec::new(),
+                bodies: BTreeMap::new(),
+            };
             let value = change(&mut edit)?;
             if edit.bodies.is_empty() {
                 return Ok(value);
@@ -136,6 +141,7 @@ impl Store {
     }
 
     async fn write_edit(&self, tenant: &Tenant, by: &Principal, edit: Edit) -> Result<()> {
+        let records = edit.deeds.into_iter().map(|deed| deed.record(tenant, by, edit.now)).collect();
         let (tenant, revision) = (tenant.to_string(), edit.catalog.revision + 1);
         let rows = edit.bodies.into_iter().map(|((kind, key), body)| catalog::Model {
             tenant: tenant.clone(),
@@ -149,6 +155,7 @@ impl Store {
         let transaction = self.writer().begin().await?;
         dialect::insert(&transaction, vec![fence], None).await?;
         dialect::upsert(&transaction, rows).await?;
+        dialect::insert(&transaction, records, None).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -1,6 +1,7 @@
 //! Everything that is stored, on SQLite or PostgreSQL. Replicas share nothing else.
 
 mod access;
+mod audit;
 mod blobs;
 mod cache;
 mod catalog;
@@ -8,6 +9,7 @@ mod catalogs;
 mod clock;
 mod commit;
 mod dialect;
+mod enrolments;
 mod entity;
 mod error;
 mod history;
@@ -27,10 +29,12 @@ use std::{
 };
 
 pub use access::{Object, Permission, Relation, Revocation};
+pub use audit::{Action, AuditRecord, Deed};
 pub use blobs::{Attachments, NewBlob};
 pub use catalog::{Bank, Catalog, Connector, ConnectorKind, Edit, Entries, Mission, Secret};
 pub use commit::{Capacity, Notice, Notices, Seat};
 pub use dialect::Location;
+pub use enrolments::Enrolment;
 pub use error::{Error, Result};
 pub use queries::{JobFilter, RunFilter, RunSummary};
 use sea_orm::DatabaseConnection;

@@ -3,6 +3,7 @@
 mod amounts;
 mod ids;
 pub mod limits;
+mod mask;
 mod names;
 pub mod repository;
 pub mod text;
@@ -10,6 +11,7 @@ mod time;
 
 pub use amounts::{Money, Score};
 pub use ids::{BankId, CommitId, DefinitionId, JobId, MemberId, RunId, WorkId, WorkerId};
+pub use mask::Mask;
 pub use names::{Component, ComponentKind, Name, NodeId, Principal, Role, Tenant};
 pub use time::Timestamp;
 

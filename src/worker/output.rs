@@ -57,25 +57,8 @@ pub fn json(stdout: &[u8], secrets: &Secrets) -> String {
     let unmarked = stdout.strip_prefix("\u{feff}".as_bytes()).unwrap_or(stdout);
     match serde_json::from_slice(unmarked) {
         // Masked once parsed, since JSON has many spellings of one string.
-        Ok(value) => mask_value(value, secrets).to_string(),
+        Ok(value) => secrets.value(value).to_string(),
         Err(_) => Value::String(secrets.mask(stdout)).to_string(),
-    }
-}
-
-fn mask_value(value: Value, secrets: &Secrets) -> Value {
-    match value {
-        _ if secrets.is_empty() => value,
-        Value::String(text) => secrets.mask(text.as_bytes()).into(),
-        Value::Array(items) => items.into_iter().map(|item| mask_value(item, secrets)).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (secrets.mask(key.as_bytes()), mask_value(field, secrets))).collect()
-        }
-        Value::Number(number) => {
-            let digits = number.to_string();
-            let masked = secrets.mask(digits.as_bytes());
-            if masked == digits { number.into() } else { masked.into() }
-        }
-        Value::Null | Value::Bool(_) => value,
     }
 }
 

@@ -1,9 +1,12 @@
 //! Each operation, once: it checks the caller, checks the request, and does the work in the caller's tenant.
 
 mod admission;
+mod audit;
 mod banks;
 mod checkpoints;
 mod jobs;
+mod masks;
+mod permissions;
 mod runs;
 pub(super) mod secrets;
 mod tenant;
@@ -33,6 +36,7 @@ pub struct Ops {
     pub stopping: CancellationToken,
     /// What a stopping server waits for.
     pub tasks: TaskTracker,
+    pub masks: masks::Masks,
 }
 
 /// The start of every operation.

@@ -7,7 +7,7 @@ use crate::{
     api::error::{Result, invalid, no_such},
     auth::{Caller, Need},
     proto::gibson::secrets::v1::{self as proto, SecretCategory},
-    store::{Catalog, Edit, Secret},
+    store::{Catalog, Edit, Object, Permission, Secret},
     types::{Role, limits::SECRET_BYTES},
 };
 
@@ -130,6 +130,11 @@ impl Ops {
                 return Err(Status::not_found(unknown(&edit.catalog, &request.name)));
             }
             edit.delete::<Secret>(&request.name);
+            // A new secret of this name must not inherit them.
+            let (catalog, object) = (edit.catalog.clone(), Object::Secret(request.name.clone()));
+            for (key, _) in catalog.permissions.iter().filter(|(_, permission)| permission.object == object) {
+                edit.delete::<Permission>(key);
+            }
             Ok(proto::DeleteSecretResponse {})
         });
         deleted.await

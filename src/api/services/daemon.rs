@@ -4,6 +4,7 @@ use crate::api::error::Result;
 use crate::proto::gibson::daemon::v1::{daemon_service_server::DaemonService, *};
 
 service!(DaemonService {
+    renew_capability_grant(RenewCapabilityGrantRequest) -> RenewCapabilityGrantResponse;
 }
     // These two need no token.
     async fn connect(&self, _: Request<ConnectRequest>) -> Result<Response<ConnectResponse>> {

@@ -11,7 +11,7 @@ use crate::{
             daemon::v1::daemon_service_server::*, harness::v1::harness_callback_service_server::*,
             job::v1::job_service_server::*, secrets::v1::secrets_service_server::*,
         },
-        muster::{run_service_server::*, tenant_service_server::*, worker_service_server::*},
+        muster::{access_service_server::*, run_service_server::*, tenant_service_server::*, worker_service_server::*},
     },
     types::limits::REQUEST_BYTES,
 };
@@ -33,7 +33,8 @@ pub async fn routes(ops: &Ops) -> anyhow::Result<Routes> {
     }
     add!(RunServiceServer, TenantServiceServer, WorkerServiceServer, DaemonServiceServer, BankServiceServer);
     add!(JobServiceServer, SecretsServiceServer, ComponentServiceServer, HarnessCallbackServiceServer);
-    Ok(routes.routes().prepare())
+    add!(AccessServiceServer);
+    Ok(routes.routes())
 }
 
 /// Implements each method by the operation of the same name, or by the one named after `=`.
@@ -59,6 +60,7 @@ macro_rules! operation {
 }
 
 // After the macros, which they use.
+mod access;
 mod bank;
 mod component;
 mod daemon;

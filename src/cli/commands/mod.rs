@@ -1,5 +1,6 @@
 //! One file for each command, or for a few that belong together.
 
+mod access;
 mod bank;
 mod check;
 mod checkout;
@@ -57,6 +58,20 @@ pub enum Command {
     /// Print a token for a person, a service, a component or a worker
     #[command(after_help = "Example:\n  muster token user ada --role writer")]
     Token(token::Token),
+    /// Let someone use a bank, a component or a secret
+    #[command(
+        after_help = "Example:\n  muster grant can_send bank/fixers user/ada\n  muster grant can_execute agent/triage everyone"
+    )]
+    Grant(access::Grant),
+    /// Take back a grant, a token, or all of someone's tokens
+    #[command(after_help = "Example:\n  muster revoke can_send bank/fixers user/ada\n  muster revoke subject user/ada")]
+    Revoke(access::Revoke),
+    /// List what has been granted
+    #[command(after_help = "Example:\n  muster grants")]
+    Grants(super::output::Format),
+    /// List closes, grants, revocations, issued tokens and secret reads, newest first
+    #[command(after_help = "Example:\n  muster audit --action read_secret")]
+    Audit(access::Audit),
     /// Store, list and delete secrets
     #[command(subcommand, after_help = "Example:\n  muster secret set git-token < token.txt")]
     Secret(secret::Secret),
@@ -82,6 +97,10 @@ impl Command {
             Self::Worker(command) => command.run(settings).await,
             Self::Apply(command) => command.run(settings).await,
             Self::Token(command) => command.run(settings).await,
+            Self::Grant(command) => command.run(settings).await,
+            Self::Revoke(command) => command.run(settings).await,
+            Self::Grants(format) => access::grants(settings, format).await,
+            Self::Audit(command) => command.run(settings).await,
             Self::Secret(command) => command.run(settings).await,
             Self::Job(command) => command.run(settings).await,
             Self::Bank(command) => command.run(settings).await,

@@ -34,6 +34,9 @@ enum Subject {
     Component {
         #[arg(value_name = "KIND/NAME")]
         component: Component,
+        /// Print a bootstrap token instead, with which the SDK enrols one host
+        #[arg(long)]
+        enrol: bool,
         #[command(flatten)]
         terms: Terms,
     },
@@ -70,15 +73,17 @@ struct Terms {
 
 impl Token {
     pub async fn run(self, settings: Settings) -> Result<()> {
+        let enrol = matches!(self.subject, Subject::Component { enrol: true, .. });
         let (subject, role, terms) = match self.subject {
             Subject::User(Caller { name, role, terms }) => (Principal::User(name), role, terms),
             Subject::Service(Caller { name, role, terms }) => (Principal::Service(name), role, terms),
-            Subject::Component { component, terms } => (Principal::Component(component), String::new(), terms),
+            Subject::Component { component, terms, .. } => (Principal::Component(component), String::new(), terms),
             Subject::Worker { name, terms } => (Principal::Worker(name), String::new(), terms),
         };
         let request = IssueTokenRequest {
             subject: subject.to_string(),
             role,
+            enrol,
             tenant: terms.tenant.map(|tenant| tenant.to_string()).unwrap_or_default(),
             lifetime: Some(terms.expires.try_into()?),
         };
@@ -88,7 +93,7 @@ impl Token {
         .await?;
         if terms.format.json {
             output::json(
-                &json!({"token": issued.token, "subject": subject, "expires_at": output::time(issued.expires_at)}),
+                &json!({"token": issued.token, "id": issued.token_id, "subject": subject, "expires_at": output::time(issued.expires_at)}),
             )
         } else {
             output::data(output::line(&issued.token))

@@ -109,7 +109,7 @@ async fn the_tenant_comes_from_the_token_and_sees_nothing_of_another() {
         subject: "user/spy".into(),
         role: "admin".into(),
         tenant: "default".into(),
-        lifetime: None,
+        ..Default::default()
     };
     refused(rival.tenant().issue_token(reaching).await, Code::PermissionDenied, "operator");
 

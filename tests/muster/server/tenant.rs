@@ -102,7 +102,7 @@ impl Tenant {
             subject: subject.into(),
             role: role.into(),
             tenant: tenant.into(),
-            lifetime: None,
+            ..Default::default()
         };
         self.client.tenant().issue_token(request).await.unwrap().into_inner().token
     }

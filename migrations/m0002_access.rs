@@ -1,0 +1,31 @@
+//! The audit record, and enrolled components.
+
+use sea_orm_migration::{prelude::*, schema::*};
+
+use super::m0001_initial::{index, table};
+
+#[derive(DeriveMigrationName)]
+pub struct Migration;
+
+#[async_trait::async_trait]
+impl MigrationTrait for Migration {
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        let audit =
+            [uuid("id"), big_integer("at"), text("tenant"), text("by"), text("action"), text("object"), text("detail")];
+        manager.create_table(table("audit", &["tenant", "at", "id"], audit)).await?;
+        let enrolments = [
+            uuid("id"),
+            uuid("token"),
+            big_integer("revision"),
+            big_integer("expires_at"),
+            text("tenant"),
+            text("subject"),
+            text("host_id"),
+            text("host_key"),
+            text("agent_key"),
+        ];
+        manager.create_table(table("enrolments", &["id"], enrolments)).await?;
+        manager.create_index(index("enrolments", &["host_key"])).await?;
+        manager.create_table(table("spent_tokens", &["id"], [uuid("id"), big_integer("expires_at")])).await
+    }
+}

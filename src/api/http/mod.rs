@@ -1,0 +1,25 @@
+//! Plain HTTP, on the port of the gRPC services.
+//!
+//! A route takes `State<Ops>` and `Extension<Caller>`, and fails with [`HttpRefusal`](crate::auth::HttpRefusal). Every
+//! one needs a token, unless the authenticating layer lists it as open.
+
+mod enrolment;
+
+use axum::{
+    Router,
+    routing::{get, post},
+};
+use http::HeaderMap;
+use tonic::{Status, service::Routes};
+
+use super::ops::Ops;
+use crate::auth::{DISCOVERY_PATH, REGISTER_PATH, refusal};
+
+pub fn beside(grpc: Routes, ops: &Ops) -> Routes {
+    let routes = Router::new()
+        .route(DISCOVERY_PATH, get(enrolment::discover))
+        .route(REGISTER_PATH, post(enrolment::register))
+        .with_state(ops.clone());
+    let unknown = async |headers: HeaderMap| refusal(&headers, Status::unimplemented("Muster does not serve this"));
+    Routes::from(grpc.into_axum_router().merge(routes).fallback(unknown)).prepare()
+}

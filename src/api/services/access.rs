@@ -1,0 +1,9 @@
+use crate::proto::muster::{access_service_server::AccessService, *};
+
+service!(AccessService {
+    grant(Permission) -> Permission;
+    revoke(Permission) -> RevokeResponse;
+    list_grants(ListGrantsRequest) -> ListGrantsResponse;
+    revoke_tokens(RevokeTokensRequest) -> RevokeResponse;
+    list_audit(ListAuditRequest) -> ListAuditResponse;
+});

@@ -50,7 +50,7 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
             Response::Assignment(muster::Assignment { work_id, member_id, work: Some(work), .. }) => {
                 let outcome = Some(perform(work_id.split_once('.').unwrap_or_default().0, work)?);
                 held.insert(work_id.clone(), member_id);
-                send.send(Request::Result(muster::WorkResult { work_id, outcome }))?;
+                send.send(Request::Result(muster::WorkResult { work_id, outcome, ..Default::default() }))?;
             }
             Response::Ack(muster::Ack { work_id, accepted: true }) => drop(held.remove(&work_id)),
             Response::Ack(refused) => bail!("a result was refused: {refused:?}"),
@@ -61,7 +61,7 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
 
 fn perform(run: &str, work: Work) -> Result<Outcome> {
     Ok(match work {
-        Work::Tool(_) => Outcome::OutputJson(serde_json::to_string(payload(run, "scan", 0))?),
+        Work::Tool(_) | Work::Agent(_) => Outcome::OutputJson(serde_json::to_string(payload(run, "scan", 0))?),
         Work::Turn(turn) => {
             let head = muster::RepositoryHead {
                 name: "api".into(),

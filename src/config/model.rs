@@ -1,14 +1,20 @@
 //! What a config holds once it is checked.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
-use crate::types::{Money, Name};
+use crate::types::{Money, Name, repository::ConnectorKind};
 
 /// A checked config. Its paths are absolute.
 #[derive(Debug, Clone, Default)]
 pub struct Config {
     pub tools: BTreeMap<Name, Tool>,
     pub agents: BTreeMap<Name, Agent>,
+    /// Agents with the `external` driver, which someone else starts.
+    pub external_agents: BTreeSet<Name>,
     pub banks: BTreeMap<Name, Bank>,
     pub connectors: BTreeMap<Name, Connector>,
     /// For each secret, the environment variable that holds its value.
@@ -75,11 +81,21 @@ pub struct Bank {
     pub jobs_per_member: u32,
     pub max_budget: Option<Money>,
     pub stale_limit: Option<Duration>,
+    pub spill: Spill,
 }
 
-/// A connector of kind `git`.
+/// What happens to a job when every member of its bank is full.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Spill {
+    #[default]
+    Queue,
+    Ephemeral,
+}
+
 #[derive(Debug, Clone)]
 pub struct Connector {
+    pub kind: ConnectorKind,
     /// A URL, or an absolute path.
     pub url: String,
     pub secret: Option<String>,

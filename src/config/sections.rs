@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use super::{
     Agent, Bank, Config, Connector, EnvValue, Program, Tool, ToolKind, ToolRepository, Worker, table::Table, values,
 };
-use crate::types::{Money, Name, limits, repository, text};
+use crate::types::{
+    Money, Name, limits,
+    repository::{self, ConnectorKind},
+    text,
+};
 
 const TOOL_TIMEOUT: Duration = Duration::from_mins(30);
 const TURN_TIMEOUT: Duration = Duration::from_hours(1);
@@ -13,13 +17,15 @@ const IDLE_TIMEOUT: Duration = Duration::from_mins(30);
 const MEMORY_BYTES: u64 = 8 << 30;
 const MAX_PROCESSES: u32 = 1024;
 
-const NO_MODELS: &str = "only `command` agents run, and they use no model or login";
+const NO_MODELS: &str = "`command` and `external` agents use no model or login";
 
 pub fn config(root: &mut Table<'_>, folder: &Path) -> Config {
     root.refuse("models", NO_MODELS);
+    let agents = named(root, "agents", |table| agent(table, folder));
     Config {
+        external_agents: agents.iter().filter(|(_, agent)| agent.is_none()).map(|(name, _)| name.clone()).collect(),
         tools: named(root, "tools", |table| tool(table, folder)),
-        agents: named(root, "agents", |table| agent(table, folder)),
+        agents: agents.into_iter().filter_map(|(name, agent)| Some((name, agent?))).collect(),
         banks: named(root, "banks", bank),
         connectors: named(root, "connectors", |table| connector(table, folder)),
         secrets: root.each("secrets", secret),
@@ -57,27 +63,35 @@ fn tool_repository(table: &mut Table<'_>) -> Option<ToolRepository> {
     Some(ToolRepository { connector: connector?, project: project?, base_branch })
 }
 
-fn agent(table: &mut Table<'_>, folder: &Path) -> Option<Agent> {
-    if only(table, "driver", "command", &["claude-code", "acp", "external"]) {
-        table.require("command", "[\"./agent.sh\"]");
-    }
+/// The inner `None` is an external agent.
+fn agent(table: &mut Table<'_>, folder: &Path) -> Option<Option<Agent>> {
     table.refuse("model", NO_MODELS);
     table.refuse("login", NO_MODELS);
+    match one_of(table, "driver", &["command", "external"], &["claude-code", "acp"]).as_deref() {
+        Some("external") => {
+            for key in ["command", "read", "env", "domains", "timeout", "idle_timeout", "memory", "max_processes"] {
+                table.refuse(key, "an `external` agent is started by someone else");
+            }
+            return Some(None);
+        }
+        Some(_) => table.require("command", "[\"./agent.sh\"]"),
+        None => {}
+    }
     let command = argv(table, "command");
     let program = program(table, command, ToolKind::Command, TURN_TIMEOUT, folder);
     let idle_timeout = table.get("idle_timeout", values::duration).unwrap_or(IDLE_TIMEOUT);
-    Some(Agent { program: program?, idle_timeout })
+    Some(Some(Agent { program: program?, idle_timeout }))
 }
 
-/// Whether `key` has the one value that this version supports.
-fn only<'a>(table: &mut Table<'a>, key: &'a str, supported: &str, planned: &[&str]) -> bool {
-    table.require(key, &format!("\"{supported}\""));
-    let check = |value: String| match value.as_str() {
-        value if value == supported => Ok(()),
-        value if planned.contains(&value) => Err(format!("`{value}` is not supported yet; use \"{supported}\"")),
-        value => Err(format!("`{}` is not a {key}; use \"{supported}\"", text::line(value, 80))),
-    };
-    table.get(key, check).is_some()
+/// The value of `key`, which is required, if this version supports it.
+fn one_of<'a>(table: &mut Table<'a>, key: &'a str, supported: &[&str], planned: &[&str]) -> Option<String> {
+    table.require(key, &format!("\"{}\"", supported[0]));
+    let choices = supported.join("\" or \"");
+    table.get(key, |value: String| match value.as_str() {
+        word if supported.contains(&word) => Ok(value),
+        word if planned.contains(&word) => Err(format!("`{word}` is not supported yet; use \"{choices}\"")),
+        word => Err(format!("`{}` is not a {key}; use \"{choices}\"", text::line(word, 80))),
+    })
 }
 
 fn argv<'a>(table: &mut Table<'a>, key: &'a str) -> Option<Vec<String>> {
@@ -141,15 +155,23 @@ fn bank(table: &mut Table<'_>) -> Option<Bank> {
         jobs_per_member: table.get("jobs_per_member", values::within(1..=limits::MEMBERS)).unwrap_or(1),
         max_budget: table.get("max_budget_usd", Money::from_usd),
         stale_limit: table.get("stale_limit", values::duration),
+        spill: table
+            .get("spill", |word: String| word.parse().or(Err("must be \"queue\" or \"ephemeral\"")))
+            .unwrap_or_default(),
         agent: table.get("agent", |name: String| name.parse())?,
     })
 }
 
 fn connector(table: &mut Table<'_>, folder: &Path) -> Option<Connector> {
-    only(table, "kind", "git", &["github", "gitlab", "gitea", "jira", "slack"]);
+    let kind = one_of(table, "kind", &["git", "github", "gitlab", "gitea"], &["jira", "slack"]);
     table.require("url", "\"https://example.com\"");
     let secret = table.get("secret", values::secret_name);
-    Some(Connector { url: table.get("url", |url: String| values::location(&url, folder))?, secret })
+    let url = table.get("url", |url: String| values::location(&url, folder))?;
+    let kind = kind?.parse().ok()?;
+    if kind != ConnectorKind::Git && url.starts_with('/') {
+        table.error("url", format!("a {kind} connector needs a URL; for a local folder, write kind = \"git\""));
+    }
+    Some(Connector { kind, url, secret })
 }
 
 fn secret<'a>(secrets: &mut Table<'a>, name: &'a str) -> Option<(String, String)> {

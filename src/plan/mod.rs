@@ -4,11 +4,15 @@
 //! mission from a file and one from gRPC pass the same checks.
 
 mod compile;
+mod evaluate;
+mod expression;
 mod file;
 mod flaw;
+mod merge;
 mod model;
 mod template;
 
+pub use evaluate::{Evaluation, EvaluationError, Input};
 pub use model::*;
 pub use template::{FillError, JsonTemplate, Scope, Template};
 

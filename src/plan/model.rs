@@ -8,7 +8,10 @@ use std::{
 use serde_json::{Map, Value};
 
 use super::template::{JsonTemplate, Template};
-use crate::types::{Component, Money, Name, NodeId, Score, Timestamp};
+use crate::{
+    proto::gibson::types::v1::Task,
+    types::{Component, Money, Name, NodeId, Score, Timestamp},
+};
 
 /// A node's position in [`Plan::nodes`]. It is never stored.
 pub type NodeIndex = usize;
@@ -17,12 +20,16 @@ pub type NodeIndex = usize;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Plan {
     pub name: String,
+    /// `mission.goal` in CEL.
+    pub description: String,
     /// Each node comes after its inputs, and a parallel node before its sub-nodes.
     pub nodes: Vec<Node>,
     pub index: HashMap<NodeId, NodeIndex>,
     /// The variables that its text refers to. A run must be given all of them.
     pub variables: BTreeSet<String>,
     pub constraints: MissionConstraints,
+    /// The repositories that tool and agent nodes start in.
+    pub workspace: Vec<WorkspaceRepository>,
     /// Paths of valid fields that are set, and that the plan does not carry. A run is refused while there are any.
     pub unsupported: Vec<String>,
 }
@@ -39,6 +46,25 @@ pub struct Node {
     pub parent: Option<NodeIndex>,
     pub timeout: Option<Duration>,
     pub retry: Option<RetryPolicy>,
+    /// The ancestors that its CEL expressions name.
+    pub(super) named: Vec<NodeIndex>,
+    /// Whether one of them uses `nodes` as a whole.
+    pub(super) reads_inputs: bool,
+}
+
+impl Node {
+    /// The nodes that its condition, aggregator and incoming edge conditions read, a join's sources and a parallel
+    /// node's sub-nodes. In the plan's order.
+    pub fn reads(&self) -> Vec<NodeIndex> {
+        let mut reads: BTreeSet<_> = self.named.iter().copied().collect();
+        if self.reads_inputs {
+            reads.extend(self.inputs.iter().map(|edge| edge.from));
+        }
+        if let NodeKind::Join { wait_for: merged, .. } | NodeKind::Parallel { sub_nodes: merged, .. } = &self.kind {
+            reads.extend(merged);
+        }
+        reads.into_iter().collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +83,8 @@ pub enum NodeKind {
         agent: Name,
         goal: Template,
         context: Map<String, Value>,
+        /// As written, but with `max_turns` held to the mission's cap. Its goal is not filled in.
+        task: Box<Task>,
     },
     Tool {
         tool: Name,
@@ -162,6 +190,18 @@ pub struct Constraints {
     pub deadline: Option<Timestamp>,
     /// Counted from the job's opening.
     pub max_duration: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct WorkspaceRepository {
+    /// Unique within the workspace.
+    pub name: Name,
+    /// Must lie under one of the tenant's connectors.
+    pub url: String,
+    /// `None`: the default branch.
+    pub branch: Option<String>,
+    /// Must be that connector's secret.
+    pub credential_name: Option<String>,
 }
 
 /// What binds the whole run.

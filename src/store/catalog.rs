@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Deed, Error, Permission, Result, Revocation};
+pub use crate::types::repository::ConnectorKind;
 use crate::{
     engine::Protection,
     types::{BankId, DefinitionId, Money, Name, Principal, Timestamp},
@@ -44,13 +45,6 @@ pub struct Connector {
     pub kind: ConnectorKind,
     pub url: String,
     pub secret: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum ConnectorKind {
-    Git,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

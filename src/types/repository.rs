@@ -1,6 +1,19 @@
-//! Checks on the names that end up in a repository's URL and in git's arguments.
+//! The kinds of connector, and checks on the names that end up in a repository's URL and in git's arguments.
+
+use serde::{Deserialize, Serialize};
 
 use super::Malformed;
+
+/// Muster's workers reach each of these as plain git. A member written by others may use the forge's own API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ConnectorKind {
+    Git,
+    Github,
+    Gitlab,
+    Gitea,
+}
 
 /// A project is appended to its connector's URL or folder, and must stay below it.
 pub fn check_project(project: &str) -> Result<(), Malformed> {

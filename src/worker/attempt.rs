@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::{Shared, delivery, tool, turn, workspace::Workspace};
+use super::{Shared, agent, delivery, tool, turn, verification, workspace::Workspace};
 use crate::{
     config::{EnvValue, Program},
     connector,
@@ -43,7 +43,7 @@ pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: Cancellati
     if !matches!(outcome, Outcome::Turn(_)) {
         shared.kept.drop_left_by(&work_id);
     }
-    WorkResult { work_id, outcome: Some(outcome) }
+    WorkResult { work_id, outcome: Some(outcome), sandbox: shared.sandbox.name().into() }
 }
 
 async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: CancellationToken) -> Result<Outcome> {
@@ -58,8 +58,11 @@ async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: Cancel
     let work = async {
         match work {
             Work::Tool(call) => tool::call(&attempt, call).await.map(Outcome::OutputJson),
+            Work::Agent(call) => agent::call(&attempt, call).await.map(Outcome::OutputJson),
             Work::Turn(turn) => turn::take(&attempt, turn).await.map(Outcome::Turn),
-            Work::Verification(verification) => tool::verify(&attempt, verification).await.map(Outcome::Verification),
+            Work::Verification(verification) => {
+                verification::verify(&attempt, verification).await.map(Outcome::Verification)
+            }
             Work::Delivery(delivery) => delivery::deliver(&attempt, delivery).await.map(Outcome::Delivery),
         }
     };

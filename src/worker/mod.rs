@@ -1,8 +1,9 @@
-//! Runs what touches a repository or a user's program: tool calls, turns, verifications and deliveries.
+//! Runs what touches a repository or a user's program: calls, turns, verifications and deliveries.
 //!
 //! A worker keeps nothing that matters. Whatever it holds can be rebuilt from the server's checkpoints and from
 //! upstream, so it may be killed at any moment.
 
+mod agent;
 mod attempt;
 mod checkpoint;
 mod delivery;
@@ -13,6 +14,7 @@ mod parts;
 mod tool;
 mod turn;
 mod upstream;
+mod verification;
 mod workspace;
 
 use std::{env, num::NonZero, path::PathBuf, sync::Arc, thread};

@@ -52,13 +52,12 @@ pub fn reply(finished: &Finished, secrets: &Secrets) -> String {
     reply
 }
 
-/// A tool's stdout as JSON: itself if it is JSON, and otherwise a string.
+/// A program's stdout as JSON: itself, as it was written, if it is JSON, and otherwise a string.
 pub fn json(stdout: &[u8], secrets: &Secrets) -> String {
-    let unmarked = stdout.strip_prefix("\u{feff}".as_bytes()).unwrap_or(stdout);
-    match serde_json::from_slice(unmarked) {
-        // Masked once parsed, since JSON has many spellings of one string.
-        Ok(value) => secrets.value(value).to_string(),
-        Err(_) => Value::String(secrets.mask(stdout)).to_string(),
+    let unmarked = str::from_utf8(stdout).map(|text| text.trim_start_matches('\u{feff}'));
+    match unmarked.ok().filter(|text| serde_json::from_str::<Value>(text).is_ok()) {
+        Some(json) => secrets.json(json.trim().to_owned()),
+        None => Value::String(secrets.mask(stdout)).to_string(),
     }
 }
 

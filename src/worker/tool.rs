@@ -3,27 +3,22 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::{
-    attempt::Attempt,
-    output,
-    workspace::{self, Workspace},
-};
+use super::{attempt::Attempt, output, workspace::Workspace};
 use crate::{
     config::{Tool, ToolKind},
-    git,
-    proto::muster::{Protection, Repository, ToolCall, Verification, VerificationResult},
+    proto::muster::{Protection, Repository, ToolCall},
     sandbox::{Policy, Stdin, Stdout},
     types::limits::OUTPUT_BYTES,
 };
 
 /// What a tool that ran to its end had to say.
-enum Answer {
+pub enum Answer {
     Json(String),
     Verdict { pass: bool, report: String },
 }
 
 impl Answer {
-    fn into_json(self) -> String {
+    pub fn into_json(self) -> String {
         match self {
             Self::Json(json) => json,
             Self::Verdict { pass, report } => {
@@ -42,8 +37,7 @@ pub async fn call(attempt: &Attempt, call: ToolCall) -> Result<String> {
         base_branch: repository.base_branch.clone().unwrap_or_default(),
         ..Repository::default()
     });
-    let (workspace, repositories) = Workspace::prepare(attempt, repository.as_slice()).await?;
-    workspace::check_out(repositories, None).await?;
+    let workspace = Workspace::clean(attempt, &repository.map_or(call.repositories, |own| vec![own])).await?;
     let mut policy = attempt.policy(&tool.program, &workspace)?;
     // A tool node's timeout is about this very call, and so may be longer than the tool's. A job's covers its whole loop.
     policy.limits.wall = attempt.time_left().unwrap_or(policy.limits.wall);
@@ -51,26 +45,6 @@ pub async fn call(attempt: &Attempt, call: ToolCall) -> Result<String> {
         Answer::Verdict { pass: false, report } => bail!(report),
         answer => Ok(answer.into_json()),
     }
-}
-
-pub async fn verify(attempt: &Attempt, verification: Verification) -> Result<VerificationResult> {
-    let tool = find(attempt, &verification.tool)?;
-    let enforced = protection(tool, verification.protection);
-    let guard = git::Protection::new(&enforced.protect, &enforced.unprotect)?;
-    let (workspace, repositories) = Workspace::prepare(attempt, &verification.repositories).await?;
-    let answer = match workspace::protected_changes(&repositories, &guard) {
-        Some(paths) => {
-            let report =
-                format!("These files are protected, and the work changes them:\n{paths}\nPut them back as they were.");
-            Answer::Verdict { pass: false, report: attempt.secrets.mask(report.as_bytes()) }
-        }
-        None => {
-            workspace::check_out(repositories, None).await?;
-            let policy = attempt.policy(&tool.program, &workspace)?;
-            run(attempt, &verification.tool, tool, &policy, verification.question_json, output::REPORT_BYTES).await?
-        }
-    };
-    Ok(VerificationResult { report_json: answer.into_json(), protection: Some(enforced) })
 }
 
 /// The stricter of the tool's protection and what was `fixed` for the job, so that neither can loosen the other.
@@ -84,12 +58,12 @@ pub fn protection(tool: &Tool, fixed: Option<Protection>) -> Protection {
     Protection { protect, unprotect }
 }
 
-fn find<'a>(attempt: &'a Attempt, name: &str) -> Result<&'a Tool> {
+pub fn find<'a>(attempt: &'a Attempt, name: &str) -> Result<&'a Tool> {
     attempt.shared.config.tools.get(name).with_context(|| format!("this worker has no tool `{name}`"))
 }
 
 /// A check's report quotes up to `quote` bytes of each stream.
-async fn run(
+pub async fn run(
     attempt: &Attempt,
     name: &str,
     tool: &Tool,

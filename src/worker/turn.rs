@@ -6,10 +6,11 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use heck::ToShoutySnakeCase;
 
 use super::{
+    agent::{self, IDENTITY},
     attempt::Attempt,
     checkpoint::{self, Refusal},
     output,
@@ -18,8 +19,8 @@ use super::{
 use crate::{
     config::Agent,
     proto::muster::{Turn, TurnResult},
-    sandbox::{Policy, Stdin, Stdout},
-    types::{JobId, limits::OUTPUT_BYTES},
+    sandbox::Policy,
+    types::JobId,
 };
 
 /// By job, the workspace of its last turn here, and that turn's work id.
@@ -51,8 +52,7 @@ impl KeptCheckouts {
 
 pub async fn take(attempt: &Attempt, turn: Turn) -> Result<TurnResult> {
     let (shared, name) = (&attempt.shared, &turn.agent);
-    let agent =
-        shared.config.agents.get(name.as_str()).with_context(|| format!("this worker has no agent `{name}`"))?;
+    let agent = agent::find(attempt, name)?;
     let branch = turn.job_id.parse::<JobId>()?.branch();
     let workspace = match shared.kept.resume(&turn) {
         Some(workspace) => workspace,
@@ -60,9 +60,7 @@ pub async fn take(attempt: &Attempt, turn: Turn) -> Result<TurnResult> {
     };
 
     let policy = policy(attempt, agent, &turn, &workspace)?;
-    let (message, reply) = (Stdin::Bytes(turn.message.clone().into()), Stdout::Capture { limit: OUTPUT_BYTES });
-    let finished = attempt.run(&policy, &agent.program.argv, message, reply).await;
-    let finished = finished.with_context(|| format!("cannot run agent `{name}`"))?;
+    let finished = agent::run(attempt, (name, agent), &policy, turn.message.clone()).await?;
     let mut result = TurnResult { reply: output::reply(&finished, &attempt.secrets), ..TurnResult::default() };
     if !finished.ending.success() {
         result.error = format!("agent `{name}` {}", output::complaint(&finished, &policy, &attempt.secrets));
@@ -90,24 +88,8 @@ async fn rebuild(attempt: &Attempt, turn: &Turn, branch: &str) -> Result<Workspa
     Ok(workspace)
 }
 
-/// Who commits, unless the agent's `env` says otherwise: its name, followed by this.
-const IDENTITY: [(&str, &str); 4] = [
-    ("GIT_AUTHOR_NAME", ""),
-    ("GIT_AUTHOR_EMAIL", "@muster.invalid"),
-    ("GIT_COMMITTER_NAME", ""),
-    ("GIT_COMMITTER_EMAIL", "@muster.invalid"),
-];
-
 fn policy(attempt: &Attempt, agent: &Agent, turn: &Turn, workspace: &Workspace) -> Result<Policy> {
-    let mut policy = attempt.policy(&agent.program, workspace)?;
-    policy.limits.idle = Some(agent.idle_timeout);
-    for (variable, suffix) in IDENTITY {
-        policy.env.entry(variable.into()).or_insert_with(|| format!("{}{suffix}", turn.agent));
-    }
-    let state = attempt.shared.sandbox.inside(&policy.root).join(STATE);
-    policy.env.insert("MUSTER_STATE".into(), state.display().to_string());
-    policy.env.insert("MUSTER_TURN".into(), turn.number.to_string());
-
+    let mut policy = agent::policy(attempt, (&turn.agent, agent), turn.number, workspace)?;
     let mut credentials = BTreeMap::new();
     for name in &turn.credential_names {
         let variable = format!("MUSTER_CREDENTIAL_{}", name.to_shouty_snake_case());

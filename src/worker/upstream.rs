@@ -5,12 +5,13 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::{attempt::Attempt, folders::Claim};
 use crate::{
     connector::{Consent, Location},
     git::{Mirror, Remote},
+    types::repository::ConnectorKind,
 };
 
 pub struct Upstreams {
@@ -35,13 +36,11 @@ pub async fn open(attempt: &Attempt, connector: &str, project: &str) -> Result<(
     let Upstreams { consent, mirrors } = &attempt.shared.upstreams;
     let found = attempt.assignment.connectors.iter().find(|known| known.name == connector);
     let connector = found.with_context(|| format!("there is no connector `{connector}`"))?;
-    ensure!(
-        connector.kind == "git",
-        "connector `{}` is of kind `{}`; this worker knows `git`",
-        connector.name,
-        connector.kind
-    );
-    let location = consent.locate(&connector.url, project).await;
+    let unknown = || format!("this worker does not know connector `{}`'s kind, `{}`", connector.name, connector.kind);
+    let kind: ConnectorKind = connector.kind.parse().with_context(unknown)?;
+    // Without the suffix GitLab answers with a redirect, which is never followed.
+    let suffix = if kind == ConnectorKind::Gitlab && !project.ends_with(".git") { ".git" } else { "" };
+    let location = consent.locate(&connector.url, &format!("{project}{suffix}")).await;
     let remote = match location.with_context(|| format!("connector `{}`", connector.name))? {
         Location::Folder(path) => Remote::folder(&path),
         Location::Http { url, addresses } => Remote::http(&url, &connector.token, &addresses),

@@ -67,6 +67,12 @@ impl Workspace {
         Ok((workspace, admitted))
     }
 
+    /// A checkout of each repository, on no branch.
+    pub async fn clean(attempt: &Attempt, repositories: &[Repository]) -> Result<Self> {
+        let (workspace, admitted) = Self::prepare(attempt, repositories).await?;
+        check_out(admitted, None).await.map(|()| workspace)
+    }
+
     async fn admit(&self, attempt: &Attempt, repository: &Repository) -> Result<(Checkout, Admitted)> {
         let name: Name = repository.name.parse()?;
         let folder = self.root().join(WORK).join(&*name);

@@ -125,7 +125,7 @@ model = "sonnet"
 agent = "a"
 login = "subscription"
 [connectors.c]
-kind = "gitlab"
+kind = "jira"
 url = "ssh://example.com"
 "#;
     assert_problems(
@@ -136,7 +136,7 @@ url = "ssh://example.com"
             "4: agents.a.model: is not supported yet",
             "5: models: is not supported yet",
             "8: banks.b.login: is not supported yet",
-            "10: connectors.c.kind: `gitlab` is not supported yet",
+            "10: connectors.c.kind: `jira` is not supported yet",
             "11: connectors.c.url: `ssh` URLs are not supported",
         ],
     );

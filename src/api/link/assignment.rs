@@ -40,7 +40,11 @@ impl Link {
         let prompt = Prompt::read(&self.ops.store, brief).await?;
         let (work, needs) = match (&brief.plan.nodes[brief.node].kind, &brief.job) {
             (NodeKind::Tool { tool, input }, _) => {
-                let call = muster::ToolCall { tool: tool.to_string(), input_json: prompt.tool_input(input)? };
+                let call = muster::ToolCall {
+                    tool: tool.to_string(),
+                    input_json: prompt.tool_input(input)?,
+                    repositories: Vec::new(),
+                };
                 (Work::Tool(call), Needs::of(self.worker.tools.get(tool)))
             }
             (NodeKind::Job(spec), Some(job)) => self.job_work(brief, spec, job, &prompt).await?,
@@ -112,6 +116,7 @@ impl Link {
                 question_json: prompt.question(spec, job)?,
                 repositories: repositories(),
                 protection,
+                ..Default::default()
             }),
             Step::Deliver => Work::Delivery(muster::Delivery {
                 job_id,

@@ -123,10 +123,7 @@ fn put_connector(edit: &mut Edit, config: &muster::ConnectorConfig) -> Result<()
         return Err(invalid(&field("url"), "use an https or http URL without a password, or a folder's absolute path"));
     }
     let connector = Connector {
-        kind: config
-            .kind
-            .parse()
-            .map_err(|_| invalid(&field("kind"), "this version of Muster has only the kind `git`"))?,
+        kind: config.kind.parse().map_err(|_| invalid(&field("kind"), "use git, github, gitlab or gitea"))?,
         url: config.url.clone(),
         secret: Some(config.secret.clone()).filter(|secret| !secret.is_empty()),
     };

@@ -53,7 +53,7 @@ fn describe(content: &Loaded) -> String {
         Loaded::Config(config) => format!(
             "config with {}, {}, {}, {} and {}",
             count(config.tools.len(), "tool"),
-            count(config.agents.len(), "agent"),
+            count(config.agents.len() + config.external_agents.len(), "agent"),
             count(config.banks.len(), "bank"),
             count(config.connectors.len(), "connector"),
             count(config.secrets.len(), "secret"),

@@ -197,10 +197,13 @@ fn lacking(plan: &Plan, config: &Config) -> BTreeSet<String> {
     for node in &plan.nodes {
         match &node.kind {
             NodeKind::Tool { tool, .. } => tools.extend([tool]),
+            NodeKind::Agent { agent, .. } => agents.extend([agent]),
             NodeKind::Job(job) => {
                 agents.extend(config.banks.get(job.bank.as_str()).map(|bank| &bank.agent));
                 let verifier = job.acceptance.as_ref().map(|acceptance| &acceptance.verifier);
                 tools.extend(verifier.filter(|verifier| verifier.kind == ComponentKind::Tool).map(|tool| &tool.name));
+                agents
+                    .extend(verifier.filter(|verifier| verifier.kind == ComponentKind::Agent).map(|agent| &agent.name));
             }
             _ => {}
         }
@@ -209,7 +212,9 @@ fn lacking(plan: &Plan, config: &Config) -> BTreeSet<String> {
         let nearest = text::nearest(tool, config.tools.keys().map(|name| &**name));
         format!("tool `{tool}`{}", nearest.map(|name| format!(" (did you mean `{name}`?)")).unwrap_or_default())
     });
-    let agents = agents.into_iter().filter(|agent| !config.agents.contains_key(*agent));
+    let agents = agents
+        .into_iter()
+        .filter(|agent| !config.agents.contains_key(*agent) && !config.external_agents.contains(*agent));
     tools.chain(agents.map(|agent| format!("agent `{agent}`"))).collect()
 }
 

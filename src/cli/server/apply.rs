@@ -35,7 +35,7 @@ pub async fn apply_config(session: &mut Session, config: &Config) -> Result<()> 
     for (name, connector) in &config.connectors {
         request.connectors.push(ConnectorConfig {
             name: name.to_string(),
-            kind: "git".into(),
+            kind: connector.kind.to_string(),
             url: connector.url.clone(),
             secret: connector.secret.clone().unwrap_or_default(),
         });

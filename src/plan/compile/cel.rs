@@ -1,52 +1,55 @@
-//! Checks the syntax of CEL expressions. What their names hold is known only when they run.
+//! Checks the syntax of CEL expressions, and the nodes that they name. What those hold is known only when they run.
 
-use std::thread;
-
-use cel::{ParseError, parser::Parser};
-
-use crate::{
-    plan::flaw::{Flaw, Report, too_deep},
-    types::{limits, text},
+use super::Compiler;
+use crate::plan::{
+    Node,
+    expression::{Expression, Reads, on_large_stack},
+    flaw::Flaw,
 };
 
 const MAX_BYTES: usize = 4096;
-/// The parser recurses, with frames so large that 32 levels overflow an ordinary thread.
-const STACK_BYTES: usize = 256 * limits::MIB;
 const HINT: &str = "write a CEL expression, such as `nodes.scan.findings_count > 0`";
 
-pub struct Expression {
+pub struct Written {
     pub field: String,
     pub source: String,
+    /// The node that it is evaluated for. `None`: its edge leads nowhere.
+    pub user: Option<usize>,
 }
 
-pub fn check(expressions: &[Expression]) -> Vec<Flaw> {
-    let Some(first) = expressions.first() else { return Vec::new() };
-    let checked = thread::scope(|scope| {
-        let check_all = || expressions.iter().filter_map(flaw).collect::<Report<_>>().into_items();
-        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, check_all);
-        parser.map_err(|error| error.to_string())?.join().map_err(|_| "the parser failed".to_owned())
-    });
-    checked.unwrap_or_else(|cause| vec![Flaw::new(&first.field, format!("cannot check CEL: {cause}"), HINT)])
+impl Compiler<'_> {
+    /// Tells each of `nodes`, which are in the plan's order, what its expressions read.
+    pub(super) fn check_expressions(&mut self, nodes: &mut [Option<Node>]) {
+        let expressions = std::mem::take(&mut self.expressions);
+        let Some(first) = expressions.first() else { return };
+        let checked = match on_large_stack(|| expressions.iter().map(reads).collect::<Vec<_>>()) {
+            Ok(checked) => checked,
+            Err(cause) => return self.flaw(&first.field, format!("cannot check CEL: {cause}"), HINT),
+        };
+        for (Written { field, user, .. }, reads) in expressions.iter().zip(checked) {
+            let reads = reads.map_err(|flaw| self.flaws.push(flaw));
+            let (Ok(reads), Some(user)) = (reads, *user) else { continue };
+            self.current = user;
+            let mut named = Vec::new();
+            for id in &reads.named {
+                let source = self.outline.resolve(id, || field.clone(), &mut self.flaws);
+                named.extend(source.map(|source| self.use_output(source, field.clone())));
+            }
+            if let Some(node) = &mut nodes[self.graph.index[user]] {
+                node.named.extend(named);
+                node.reads_inputs |= reads.inputs;
+            }
+        }
+    }
 }
 
-fn flaw(Expression { field, source }: &Expression) -> Option<Flaw> {
+fn reads(Written { field, source, .. }: &Written) -> Result<Reads, Flaw> {
     if source.trim().is_empty() {
-        return Some(Flaw::new(field, "is required", HINT));
+        return Err(Flaw::new(field, "is required", HINT));
     }
     if source.len() > MAX_BYTES {
-        return Some(Flaw::new(field, format!("is over the limit of {MAX_BYTES} bytes"), "move the logic into a tool"));
+        return Err(Flaw::new(field, format!("is over the limit of {MAX_BYTES} bytes"), "move the logic into a tool"));
     }
-    let errors = Parser::new().max_recursion_depth(limits::NESTING as u16).parse(source).err()?.errors;
-    let cause = errors.first().map(describe).unwrap_or_default();
-    Some(Flaw::new(field, format!("is not valid CEL: {cause}"), HINT))
-}
-
-/// The parser's message, without its list of every token that it would have taken.
-fn describe(error: &ParseError) -> String {
-    if error.msg.to_lowercase().contains("recursion limit") {
-        return too_deep();
-    }
-    let message = error.msg.trim_start_matches("Syntax error: ");
-    let message = message.split_once(" expecting ").map_or(message, |(found, _)| found);
-    format!("{} at column {}", text::line(message, 120), error.pos.1)
+    let parsed = Expression::parse(source);
+    Ok(parsed.map_err(|cause| Flaw::new(field, format!("is not valid CEL: {cause}"), HINT))?.reads())
 }

@@ -12,7 +12,12 @@ use crate::{
 impl Compiler<'_> {
     pub(super) fn job(&mut self, at: &str, config: &JobNodeConfig) -> Option<JobSpec> {
         let bank = self.name(at, "bank_ref", &config.bank_ref, "use NAME from [banks.NAME], or a bank's id");
-        let constraints = config.constraints.as_ref().map(|set| self.constraints(&format!("{at}.constraints"), set));
+        let constraints = config.constraints.as_ref().map(|set| {
+            let at = &format!("{at}.constraints");
+            self.unsupported_if(at, "allowed_tools", !set.allowed_tools.is_empty());
+            self.unsupported_if(at, "blocked_tools", !set.blocked_tools.is_empty());
+            self.constraints(at, set)
+        });
         let spec = config.spec.as_ref().ok_or("is required");
         let spec = self.checked(at, "spec", spec, "describe the job, starting with its `goal`")?;
         let at = &format!("{at}.spec");
@@ -109,11 +114,9 @@ impl Compiler<'_> {
         Some(Acceptance { verifier, method, passing_score: passing_score?, max_passes })
     }
 
-    fn constraints(&mut self, at: &str, set: &TaskConstraints) -> Constraints {
-        let max_tokens = self.count(at, "max_tokens", set.max_tokens);
-        self.unsupported_if(at, "max_tokens", max_tokens.is_some());
-        self.unsupported_if(at, "allowed_tools", !set.allowed_tools.is_empty());
-        self.unsupported_if(at, "blocked_tools", !set.blocked_tools.is_empty());
+    pub(super) fn constraints(&mut self, at: &str, set: &TaskConstraints) -> Constraints {
+        // Checked and not kept: it binds only metered agents.
+        self.count(at, "max_tokens", set.max_tokens);
         let budget = (set.max_budget_usd != 0.0).then(|| Money::from_usd(set.max_budget_usd));
         Constraints {
             max_turns: self.count(at, "max_turns", set.max_turns),

@@ -1,5 +1,7 @@
 //! The config of each node type but the job, and the retry policy that any node may have.
 
+use std::time::Duration;
+
 use super::{Compiler, SEE_DOCS, distinct, text::context};
 use crate::{
     plan::{Backoff, MergeStrategy, NodeKind, RetryPolicy},
@@ -52,20 +54,22 @@ impl Compiler<'_> {
     }
 
     fn agent(&mut self, at: &str, config: &proto::AgentNodeConfig) -> Option<NodeKind> {
-        let task = config.task.clone().unwrap_or_default();
-        self.unsupported_if(at, "max_tokens_per_call", config.max_tokens_per_call() > 0);
+        let mut task = config.task.clone().unwrap_or_default();
         self.unsupported_if(at, "llm_slots", !config.llm_slots.is_empty());
-        self.unsupported_fields(&format!("{at}.task.constraints"), task.constraints.as_ref());
-        self.unsupported_fields(&format!("{at}.task.job"), task.job.as_ref());
+        let own = task.constraints.as_ref().map(|set| self.constraints(&format!("{at}.task.constraints"), set));
+        let caps = [own.and_then(|own| own.max_turns), self.constraints.max_turns_per_agent];
+        if let Some(cap) = caps.into_iter().flatten().min() {
+            task.constraints.get_or_insert_default().max_turns = cap.cast_signed();
+        }
         Some(NodeKind::Agent {
             goal: self.template(&task.goal, &|| format!("{at}.task.goal")),
             context: context(&task.context),
             agent: self.name(at, "agent_name", &config.agent_name, "name the agent to run")?,
+            task: Box::new(task),
         })
     }
 
     fn tool(&mut self, at: &str, config: &proto::ToolNodeConfig) -> Option<NodeKind> {
-        self.unsupported_if(at, "max_tokens_per_call", config.max_tokens_per_call() > 0);
         Some(NodeKind::Tool {
             input: self.json_template(&format!("{at}.input"), &config.input),
             tool: self.name(at, "tool_name", &config.tool_name, "use NAME from a worker's [tools.NAME]")?,
@@ -73,7 +77,6 @@ impl Compiler<'_> {
     }
 
     fn plugin(&mut self, at: &str, config: &proto::PluginNodeConfig) -> Option<NodeKind> {
-        self.unsupported_if(at, "max_tokens_per_call", config.max_tokens_per_call() > 0);
         if config.method.trim().is_empty() {
             self.flaw(format!("{at}.method"), "is required", "name the plugin's method to call");
         }
@@ -138,6 +141,12 @@ impl Compiler<'_> {
         self.unsupported_if(at, "multiplier", unused);
         Some(RetryPolicy { max_retries, backoff, initial_delay, max_delay })
     }
+}
+
+/// An agent's `max_duration` is another spelling of its node's timeout.
+pub fn task_duration(kind: &NodeKind) -> Option<Duration> {
+    let NodeKind::Agent { task, .. } = kind else { return None };
+    Duration::try_from(task.constraints.as_ref()?.max_duration?).ok().filter(|duration| !duration.is_zero())
 }
 
 fn config_field(node_type: NodeType) -> String {

@@ -4,6 +4,7 @@ mod cel;
 mod graph;
 mod job;
 mod kinds;
+mod mission;
 mod outline;
 mod text;
 
@@ -17,9 +18,9 @@ use std::{
 use prost::Message;
 use prost_reflect::DynamicMessage;
 
-use self::{cel::Expression, graph::Graph, outline::Outline};
+use self::{cel::Written, graph::Graph, outline::Outline};
 use super::{
-    Node, NodeIndex, Plan,
+    MissionConstraints, Node, NodeIndex, Plan,
     flaw::{self, Flaw, Report, quoted},
 };
 use crate::{
@@ -46,14 +47,16 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
         expressions: Vec::new(),
         variables: BTreeSet::new(),
         unsupported: Vec::new(),
+        constraints: MissionConstraints::default(),
     };
     compiler.mission(definition);
-    let nodes: Vec<Option<Node>> = graph.order.iter().map(|declared| compiler.node(*declared)).collect();
+    let workspace = definition.workspace.as_ref().map(|workspace| compiler.workspace(workspace)).unwrap_or_default();
+    let mut nodes: Vec<Option<Node>> = graph.order.iter().map(|declared| compiler.node(*declared)).collect();
+    compiler.check_expressions(&mut nodes);
     compiler.check_uses();
 
-    let Compiler { flaws, expressions, variables, unsupported, .. } = compiler;
+    let Compiler { flaws, constraints, variables, unsupported, .. } = compiler;
     let mut flaws = flaws.into_items();
-    flaws.extend(cel::check(&expressions));
     let reported: HashSet<String> = flaws.iter().map(|flaw| flaw.field.clone()).collect();
     let breaches = rules::check(definition).into_iter().filter(|breach| !reported.contains(&breach.field));
     flaws.extend(breaches.map(|breach| Flaw::new(breach.field, breach.message, SEE_DOCS)));
@@ -65,7 +68,9 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
                 nodes,
                 index,
                 variables,
-                constraints: Default::default(),
+                description: definition.description.clone(),
+                constraints,
+                workspace,
                 unsupported,
             })
         }
@@ -90,9 +95,10 @@ struct Compiler<'a> {
     uses: Vec<Use>,
     /// The source and user of each of `uses`.
     used: HashSet<(usize, usize)>,
-    expressions: Vec<Expression>,
+    expressions: Vec<Written>,
     variables: BTreeSet<String>,
     unsupported: Vec<String>,
+    constraints: MissionConstraints,
 }
 
 impl Compiler<'_> {
@@ -106,11 +112,13 @@ impl Compiler<'_> {
         if definition.nodes.is_empty() {
             self.flaw("nodes", "a mission needs at least one node", "add `nodes`, a map from id to node");
         }
-        self.unsupported_fields("constraints", definition.constraints.as_ref());
-        self.unsupported_fields("workspace", definition.workspace.as_ref());
+        if let Some(constraints) = &definition.constraints {
+            self.constraints = self.mission_constraints(constraints);
+        }
         self.unsupported_fields("decider_slot", definition.decider_slot.as_ref());
         for (position, edge) in definition.edges.iter().enumerate().filter(|(_, edge)| !edge.condition.is_empty()) {
-            self.expression(format!("edges[{position}].condition"), &edge.condition);
+            let (field, user) = (format!("edges[{position}].condition"), self.outline.get(&edge.to));
+            self.expressions.push(Written { field, source: edge.condition.clone(), user });
         }
     }
 
@@ -119,10 +127,21 @@ impl Compiler<'_> {
         let outline::Declared { id, path, node, parent } = &self.outline.nodes[declared];
         let kind = self.kind(path, node);
         let timeout = self.duration(path, "timeout", node.timeout);
+        let timeout = timeout.into_iter().chain(kind.as_ref().and_then(kinds::task_duration)).min();
         let retry = node.retry_policy.as_ref().and_then(|policy| self.retry(&format!("{path}.retry_policy"), policy));
         let (inputs, outputs) = self.graph.edges(declared);
         let parent = parent.map(|parent| self.graph.index[parent]);
-        Some(Node { id: id.parse().ok()?, kind: kind?, inputs, outputs, parent, timeout, retry })
+        Some(Node {
+            id: id.parse().ok()?,
+            kind: kind?,
+            inputs,
+            outputs,
+            parent,
+            timeout,
+            retry,
+            named: Vec::new(),
+            reads_inputs: false,
+        })
     }
 
     /// Notes that the current node needs the output of `source`, which must turn out to be its ancestor.
@@ -133,9 +152,9 @@ impl Compiler<'_> {
         self.graph.index[source]
     }
 
-    /// Queues an expression for [`cel::check`].
+    /// Queues an expression of the current node for [`Self::check_expressions`].
     fn expression(&mut self, field: String, source: &str) -> String {
-        self.expressions.push(Expression { field, source: source.to_owned() });
+        self.expressions.push(Written { field, source: source.to_owned(), user: Some(self.current) });
         source.to_owned()
     }
 

@@ -130,7 +130,8 @@ fn settings_that_the_plan_does_not_carry_are_listed_and_descriptions_are_not() {
     let source = FRIENDLY
         .replace("max_turns: 12", "allowed_tools: [git]")
         .replace("    type: tool", "    type: tool\n    description: d\n    data_policy: {encryption: true}")
-        + "constraints: {max_cost: 5}\nworkspace: {}\nmetadata: {team: web}\ndecider_slot: {model: m}\n";
-    let expected = ["constraints.max_cost", "decider_slot.model", "nodes.repair.job_config.constraints.allowed_tools"];
+        + "constraints: {max_cost: 5, blocked_techniques: [t]}\nworkspace: {}\nmetadata: {team: web}\ndecider_slot: {model: m}\n";
+    let expected =
+        ["constraints.blocked_techniques", "decider_slot.model", "nodes.repair.job_config.constraints.allowed_tools"];
     assert_eq!(plan(&source).unsupported, expected);
 }

@@ -122,7 +122,11 @@ impl StandIn {
     /// Returns whether the result was accepted.
     pub async fn answer(&mut self, assignment: &Assignment, outcome: Outcome) -> bool {
         let work_id = &assignment.work_id;
-        self.send(Request::Result(muster::WorkResult { work_id: work_id.clone(), outcome: Some(outcome) }));
+        self.send(Request::Result(muster::WorkResult {
+            work_id: work_id.clone(),
+            outcome: Some(outcome),
+            ..Default::default()
+        }));
         let ack = self.receive(|response| matches!(response, Response::Ack(ack) if ack.work_id == *work_id)).await;
         matches!(ack.unwrap(), Response::Ack(muster::Ack { accepted: true, .. }))
     }
@@ -185,6 +189,7 @@ pub fn turn_ending_at(turn: u32) -> muster::TurnResult {
 pub fn usual_answer(assignment: &Assignment) -> Outcome {
     match assignment.work.clone().unwrap() {
         Work::Tool(call) => Outcome::OutputJson(call.input_json),
+        Work::Agent(call) => Outcome::OutputJson(json!(call.message).to_string()),
         Work::Turn(turn) => Outcome::Turn(turn_ending_at(turn.number)),
         Work::Verification(verification) => {
             let pass = serde_json::from_str::<Value>(&verification.question_json).unwrap()["pass"].clone();

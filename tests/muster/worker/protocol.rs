@@ -158,7 +158,7 @@ fn checkpoint(turn: &TurnResult) -> Vec<Repository> {
 }
 
 fn check() -> Work {
-    Work::Tool(ToolCall { tool: "check".into(), input_json: "{}".into() })
+    Work::Tool(ToolCall { tool: "check".into(), input_json: "{}".into(), ..ToolCall::default() })
 }
 
 #[tokio::test]

@@ -1,0 +1,129 @@
+//! Runs an expression: JSON goes in, and JSON comes out.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use cel::{
+    Context, Env, ExecutionError, RuntimeOptions,
+    common::{
+        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt},
+        value::Val,
+    },
+};
+use serde_json::{Number, Value};
+
+use super::{
+    Expression,
+    cost::{self, Meter},
+};
+use crate::types::{limits::MIB, text};
+
+static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut environment = Env::stdlib();
+    environment.set_options(RuntimeOptions::default().with_max_iterations(cost::ITERATIONS));
+    Arc::new(environment)
+});
+
+/// What an expression can name.
+pub struct Bindings<'a> {
+    pub nodes: Vec<(&'a str, NodeView)>,
+    /// The other variables.
+    pub values: BTreeMap<&'static str, Value>,
+}
+
+/// `nodes.ID`: the output's own fields, and these, which win.
+pub struct NodeView {
+    pub status: Value,
+    pub output: Value,
+    pub findings_count: Value,
+}
+
+type Entries<'v> = HashMap<CelMapKey<'v>, Box<dyn Val + 'v>>;
+
+impl Expression {
+    pub fn run(mut self, bindings: &Bindings<'_>) -> Result<Value, String> {
+        cost::instrument(&mut self.0.expr);
+        let meter = Meter::default();
+        let over = |what: String| format!("it is over the cost limit of {what}; move the work into a tool");
+        match self.resolve(bindings, &meter) {
+            _ if meter.is_spent() => Err(over(format!("{} MiB of values copied or searched", cost::BYTES / MIB))),
+            Ok(value) => json(&value),
+            Err(ExecutionError::Interrupted) => Err(over(humantime::format_duration(cost::TIME).to_string())),
+            Err(ExecutionError::IterationBudgetExceeded { limit }) => Err(over(format!("{limit} iterations"))),
+            Err(error) => Err(text::line(&error.to_string(), 300)),
+        }
+    }
+
+    fn resolve(&self, bindings: &Bindings<'_>, meter: &Meter) -> Result<cel::Value, ExecutionError> {
+        let mut nodes = Entries::new();
+        for (id, node) in &bindings.nodes {
+            let own = node.output.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+            let ours = [("status", &node.status), ("output", &node.output), ("findings_count", &node.findings_count)];
+            nodes.insert((*id).into(), map(own.chain(ours), meter)?);
+        }
+        let values = bindings.values.iter().map(|(name, json)| Ok((*name, value(json, meter)?)));
+        let values = values.collect::<Result<Vec<_>, ExecutionError>>()?;
+
+        let deadline = Instant::now() + cost::TIME;
+        let must_stop = || meter.is_spent() || Instant::now() > deadline;
+        let mut context = Context::with_env(ENVIRONMENT.clone());
+        meter.install(&mut context);
+        context.set_interrupt(&must_stop);
+        context.add_variable_as_val("nodes", Box::new(CelMap::from(nodes)));
+        values.into_iter().for_each(|(name, value)| context.add_variable_as_val(name, value));
+        context.resolve(&self.0)
+    }
+}
+
+fn map<'v>(
+    entries: impl Iterator<Item = (&'v str, &'v Value)>,
+    meter: &Meter,
+) -> Result<Box<dyn Val + 'v>, ExecutionError> {
+    let entries = entries.map(|(key, json)| Ok((key.into(), value(json, meter)?)));
+    Ok(Box::new(CelMap::from(entries.collect::<Result<Entries<'v>, ExecutionError>>()?)))
+}
+
+fn value<'v>(json: &'v Value, meter: &Meter) -> Result<Box<dyn Val + 'v>, ExecutionError> {
+    meter.add(cost::VALUE_BYTES)?;
+    Ok(match json {
+        Value::Null => Box::new(CelNull),
+        Value::Bool(flag) => Box::new(CelBool::from(*flag)),
+        Value::Number(number) => match (number.as_i64(), number.as_u64()) {
+            (Some(integer), _) => Box::new(CelInt::from(integer)),
+            (_, Some(large)) => Box::new(CelUInt::from(large)),
+            _ => Box::new(CelDouble::from(number.as_f64().unwrap_or(f64::NAN))),
+        },
+        Value::String(text) => Box::new(CelString::from(text.as_str())),
+        Value::Array(items) => {
+            Box::new(CelList::from(items.iter().map(|item| value(item, meter)).collect::<Result<Vec<_>, _>>()?))
+        }
+        Value::Object(entries) => map(entries.iter().map(|(key, item)| (key.as_str(), item)), meter)?,
+    })
+}
+
+/// Keys are sorted, since CEL's maps have no order.
+fn json(value: &cel::Value) -> Result<Value, String> {
+    use cel::Value as Cel;
+    Ok(match value {
+        Cel::Null => Value::Null,
+        Cel::Bool(flag) => (*flag).into(),
+        Cel::Int(number) => (*number).into(),
+        Cel::UInt(number) => (*number).into(),
+        Cel::Float(number) => Number::from_f64(*number).ok_or(format!("JSON cannot hold its result, {number}"))?.into(),
+        Cel::String(text) => text.as_str().into(),
+        Cel::Bytes(bytes) => BASE64_STANDARD.encode(&**bytes).into(),
+        Cel::List(items) => items.iter().map(json).collect::<Result<_, _>>()?,
+        Cel::Map(entries) => {
+            let sorted: BTreeMap<_, _> = entries.map.iter().map(|(key, item)| (key.to_string(), item)).collect();
+            if sorted.len() < entries.map.len() {
+                return Err("its result has two keys that are the same as text".into());
+            }
+            sorted.into_iter().map(|(key, item)| Ok((key, json(item)?))).collect::<Result<_, String>>()?
+        }
+        other => return Err(format!("JSON cannot hold its result, of type {}", other.type_of())),
+    })
+}

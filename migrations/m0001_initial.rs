@@ -43,6 +43,8 @@ fn tables() -> Vec<TableCreateStatement> {
                 uuid("id"),
                 time("created_at"),
                 big_integer_null("ended_at"),
+                big_integer("findings"),
+                boolean("listed"),
                 text("tenant"),
                 text("name"),
                 text("started_by"),
@@ -50,7 +52,20 @@ fn tables() -> Vec<TableCreateStatement> {
                 text_null("error"),
             ],
         ),
-        table("jobs", &["tenant", "id"], [uuid("id"), uuid("run"), uuid("bank"), boolean("open"), text("tenant")]),
+        table(
+            "jobs",
+            &["tenant", "id"],
+            [
+                uuid("id"),
+                uuid("run"),
+                uuid("bank"),
+                boolean("open"),
+                big_integer_null("closed_at"),
+                text("tenant"),
+                text_null("closed_by"),
+                text_null("verdict"),
+            ],
+        ),
         table(
             "work",
             &["run", "node"],
@@ -65,6 +80,7 @@ fn tables() -> Vec<TableCreateStatement> {
                 text_null("queue"),
             ],
         ),
+        table("findings", &["tenant", "id"], [integer("status"), text("tenant"), text("id"), blob("body")]),
         table("timers", &["run"], [uuid("run"), time("due")]),
         table("workers", &["id"], [uuid("id"), time("expires_at"), text("tenant"), text("subject"), text("queues")]),
         table("members", &["bank", "ordinal"], [uuid("bank"), big_integer("ordinal"), uuid("id"), uuid("worker")]),
@@ -85,6 +101,7 @@ fn indexes() -> Vec<IndexCreateStatement> {
     let present = |column: &'static str| Expr::col(column).is_not_null();
     vec![
         index("runs", &["tenant", "created_at", "id"]),
+        index("runs", &["tenant", "name", "created_at"]),
         index("jobs", &["bank"]).and_where(Expr::col("open")).take(),
         index("work", &["tenant", "queue", "since"]).and_where(present("queue")).take(),
         index("work", &["worker"]).and_where(present("worker")).take(),

@@ -29,7 +29,7 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
         tools: vec![offer("scanner"), offer("verifier")],
         agents: vec![offer("fixer")],
         slots: IN_FLIGHT,
-        held: Vec::new(),
+        ..Default::default()
     }))?;
     let requests = UnboundedReceiverStream::new(outbox).map(|message| muster::LinkRequest { message: Some(message) });
     let mut responses = Client::connect(address, token)?.worker().link(requests).await?.into_inner();

@@ -17,6 +17,7 @@ impl From<store::Error> for Status {
         let code = match &error {
             store::Error::Refused(Refusal::NoSuchRun | Refusal::NoSuchJob) => Code::NotFound,
             store::Error::Refused(Refusal::IdTaken) => Code::AlreadyExists,
+            store::Error::Refused(Refusal::InboxFull(_) | Refusal::TooMany(_)) => Code::ResourceExhausted,
             store::Error::Refused(_) => Code::FailedPrecondition,
             store::Error::Conflict => Code::Aborted,
             store::Error::Unavailable(_) => Code::Unavailable,

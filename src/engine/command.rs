@@ -1,8 +1,12 @@
 //! What can be asked of a run.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Deliverable, Holder, Protection, Queue, Release, Report, Status, Text, Verdict};
+use super::{
+    Blob, Deliverable, Found, Holder, Input, Protection, Queue, Release, Report, Reported, Status, Text, Verdict,
+};
 use crate::types::{BankId, CommitId, JobId, Name, NodeId, Principal, Score, WorkerId};
 
 /// Names a command within its run. A run remembers those that changed it, and answers a repeat as it did the first.
@@ -23,11 +27,13 @@ impl CommandId {
 
 #[derive(Debug, Clone)]
 pub enum Command {
-    /// Give the node's work to `holder`, if it still waits in `queue`.
+    /// Give the node's work to `holder`, if it still waits in `queue`. The work fails if it is not answered `within`
+    /// that long, unless it is a call with a timeout of its own.
     Lease {
         node: NodeId,
         queue: Queue,
         holder: Holder,
+        within: Option<Duration>,
     },
     /// The result of a lease.
     Finish {
@@ -41,7 +47,12 @@ pub enum Command {
         worker: WorkerId,
         cause: Release,
     },
-    /// No worker serves `queue`, where the node's work has waited for too long.
+    /// Findings from the holder of a lease, whose work goes on.
+    Found {
+        lease: u32,
+        findings: Vec<Found>,
+    },
+    /// Nobody serves `queue`, where the node's work waits.
     Unserved {
         node: NodeId,
         queue: Queue,
@@ -51,20 +62,49 @@ pub enum Command {
     Stop {
         by: Principal,
     },
-    CloseJob {
-        job: JobId,
+    /// Start no node and lease no work. What is leased goes on, and so does the clock.
+    Pause {
+        by: Principal,
+    },
+    /// Also starts a pending run.
+    Resume {
+        by: Principal,
+    },
+    Job(JobId, JobCommand),
+    BankDeleted(BankId),
+}
+
+#[derive(Debug, Clone)]
+pub enum JobCommand {
+    Close {
         verdict: Verdict,
         score: Score,
         by: Principal,
     },
-    BankDeleted(BankId),
+    Send(Input),
+    /// Give a finding a `gibson.types.v1.FindingStatus`, if the job is accomplished.
+    FindingStatus {
+        id: String,
+        status: i32,
+    },
+    /// The id of the agent's conversation.
+    Session(String),
+    /// An external member has pushed a branch or opened a merge request.
+    Report(Reported),
+    /// An external member has finished its wrap-up turn. The node waits a little longer for its reports.
+    WrappedUp,
 }
 
 /// How a piece of work ended.
 #[derive(Debug, Clone)]
 pub enum Outcome {
-    /// A tool's output, as JSON.
+    /// The output of a call or an evaluation, as JSON. A condition's is `true` or `false`.
     Output(Text),
+    OutputWithFindings(Text, Vec<Found>),
+    /// The inputs whose edge has a condition that does not hold.
+    Guard {
+        untaken: Vec<NodeId>,
+    },
     Turn(TurnOutcome),
     Verification {
         report: Report,
@@ -87,6 +127,7 @@ pub struct TurnOutcome {
     pub error: Option<String>,
     /// Why the turn's work could not be kept.
     pub refusal: Option<String>,
+    /// Empty from an external member.
     pub repositories: Vec<RepositoryHead>,
     pub state: Option<Blob>,
 }
@@ -109,6 +150,12 @@ pub enum Refusal {
     IdTaken,
     #[error("the run has already ended as {0}")]
     RunEnded(Status),
+    #[error("the run is {0}")]
+    RunIs(Status),
+    #[error("the job already has {0} inputs that no turn has read")]
+    InboxFull(usize),
+    #[error("a job can have at most {0} of these")]
+    TooMany(usize),
     #[error("the run has no such job")]
     NoSuchJob,
     #[error("the job is already closed as {0}")]

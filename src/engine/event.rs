@@ -1,28 +1,43 @@
 //! What can happen to a run. These types are the storage format: add to them, and never change what is there.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Closing, Deliverable, Holder, Judgement, Protection, Release, Status, Step, Text};
-use crate::types::{BankId, JobId, Name, NodeId, Principal, Role, Tenant, Timestamp};
+use super::{
+    Checkpoint, Closing, Deliverable, Found, Holder, Input, Judgement, Origin, Protection, Release, Reported, Status,
+    Step, Text, origin::is_default,
+};
+use crate::types::{JobId, NodeId, Principal, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Started(Arc<Origin>),
+    Paused { by: Principal },
+    Resumed { by: Principal },
     Node(NodeId, NodeEvent),
     Ended { status: Status, error: Option<String> },
 }
 
+/// Each of these but a note ends the node's lease, if it has one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeEvent {
+    /// The conditions on the node's edges have been evaluated.
+    Guarded {
+        /// The inputs whose edge is not taken.
+        untaken: Vec<NodeId>,
+    },
+    /// Also for each retry.
     Started,
     Queued(Step),
     Leased {
         lease: u32,
         holder: Holder,
+        /// When the work fails if it has not been answered.
+        #[serde(default, skip_serializing_if = "is_default")]
+        until: Option<Timestamp>,
     },
     /// The work goes back to its queue, at once or at `retry_at`.
     Released {
@@ -39,13 +54,19 @@ pub enum NodeEvent {
     Judged {
         judgement: Judgement,
         /// Set by the pass that fixes it, if the run began before any worker offered the verifier.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(default, skip_serializing_if = "is_default")]
         protection: Option<Protection>,
     },
     JobClosed(Closing),
     Delivered {
         deliverables: Vec<Deliverable>,
         log: Text,
+    },
+    Note(Note),
+    /// The node failed, and its retry policy starts it again.
+    Retrying {
+        error: String,
+        at: Timestamp,
     },
     Ended {
         status: Status,
@@ -54,28 +75,23 @@ pub enum NodeEvent {
     },
 }
 
-/// Everything that is fixed when a run starts.
+/// Something that happens beside the node's work, which goes on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    pub tenant: Tenant,
-    /// Whom the run acts for.
-    pub by: Principal,
-    pub role: Role,
-    /// The digest under which the mission's definition is stored.
-    pub plan: String,
-    pub variables: BTreeMap<String, String>,
-    /// By the name or id that the mission uses.
-    pub banks: BTreeMap<String, BankBinding>,
-    /// By verifier, as its workers last offered it.
-    pub protections: BTreeMap<Name, Protection>,
-    /// The tenant's catalog that the run was checked against.
-    pub revision: i64,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct BankBinding {
-    pub id: BankId,
-    pub name: Name,
-    pub agent: Name,
-    pub stale_limit: Duration,
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Input(Input),
+    Found(Vec<Found>),
+    /// A `gibson.types.v1.FindingStatus`, which takes effect if the job is accomplished.
+    FindingStatus {
+        id: String,
+        status: i32,
+    },
+    /// The id of the agent's conversation.
+    Session(String),
+    /// What an external member says that it has delivered.
+    Reported(Reported),
+    /// An external member has finished its wrap-up turn.
+    WrappedUp,
+    /// The job's member is gone, and any other of its bank may take it.
+    Unseated,
 }

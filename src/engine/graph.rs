@@ -1,39 +1,101 @@
-//! When nodes start and end, and when the run does. A step costs its node's edges, not the graph's size.
+//! When nodes start and end. A step costs its node's edges, not the graph's size.
 
-use humantime::format_duration;
+use std::{collections::HashSet, time::Duration};
 
-use super::{Event, NodeEvent, Status, Step, Text, Verdict, Work, transition::Transition};
-use crate::{
-    plan::{NodeIndex, NodeKind},
-    types::{Principal, text},
-};
+use super::{NodeEvent, Note, Status, Step, Text, Verdict, transition::Transition};
+use crate::plan::{Backoff, Edge, NodeIndex, NodeKind, RetryPolicy};
+
+/// No retry waits longer, whatever its policy works out to.
+const MAX_RETRY_DELAY: Duration = Duration::from_hours(7 * 24);
 
 impl Transition<'_> {
-    /// Starts whatever has become ready, and ends the run once no node is open.
-    pub(super) fn advance(&mut self) {
-        while let Some(index) = self.ready.pop() {
-            if self.run.nodes[index].status == Status::Pending {
-                self.begin(index);
+    /// The first ready node that its parallel node, if it has one, has room for.
+    pub(super) fn next_ready(&self) -> Option<NodeIndex> {
+        let mut from = (None, 0);
+        loop {
+            let &(parent, index) = self.run.ready.range(from..).next()?;
+            let Some(parent) = parent else { return Some(index) };
+            match self.run.plan.nodes[parent].kind {
+                NodeKind::Parallel { max_concurrency: Some(max), .. }
+                    if self.run.nodes[parent].running_sub_nodes >= max =>
+                {
+                    from = (Some(parent + 1), 0);
+                }
+                _ => return Some(index),
             }
-        }
-        if self.run.open_nodes == 0 && !self.run.status.has_ended() {
-            let error = self.first_failure();
-            self.emit(Event::Ended { status: if error.is_some() { Status::Failed } else { Status::Completed }, error });
         }
     }
 
-    fn begin(&mut self, index: NodeIndex) {
-        let plan = self.run.plan.clone();
-        let mut inputs = plan.nodes[index].inputs.iter().map(|edge| (edge.from, self.run.nodes[edge.from].status));
-        if let Some((from, status)) = inputs.find(|(_, status)| matches!(status, Status::Failed | Status::Blocked)) {
-            let verb = if status == Status::Failed { "failed" } else { "is blocked" };
-            return self.end(index, Status::Blocked, None, Some(format!("`{}` {verb}", plan.nodes[from].id)));
+    /// Decides what becomes of a node whose inputs have all ended.
+    pub(super) fn begin(&mut self, index: NodeIndex) {
+        let needs_guard =
+            |edge: &Edge| edge.condition.is_some() && self.run.nodes[edge.from].status == Status::Completed;
+        if self.run.origin.kept.contains_key(&self.run.plan.nodes[index].id) {
+            self.end_unstarted(index, Status::Completed, None);
+        } else if let Some((status, error)) = self.obstacle(index) {
+            self.end_unstarted(index, status, error);
+        } else if self.run.nodes[index].untaken.is_none() && self.run.plan.nodes[index].inputs.iter().any(needs_guard) {
+            self.queue(index, Step::Guard);
+        } else {
+            self.start(index);
         }
+    }
+
+    /// Why the node cannot run: a failure upstream blocks it, and otherwise a path not taken skips it. Of what a
+    /// join waits for, one that completed is enough.
+    fn obstacle(&self, index: NodeIndex) -> Option<(Status, Option<String>)> {
+        let (plan, nodes) = (&self.run.plan, &self.run.nodes);
+        let untaken: HashSet<_> = nodes[index].untaken.iter().flatten().collect();
+        let seen_through = |edge: &Edge| match nodes[edge.from].status {
+            Status::Completed => {
+                let answer = || nodes[edge.from].output.as_ref().map(|output| output.start() == "true");
+                let taken = edge.branch.is_none_or(|branch| answer() == Some(branch))
+                    && !untaken.contains(&plan.nodes[edge.from].id);
+                if taken { Status::Completed } else { Status::Skipped }
+            }
+            status => status,
+        };
+        let mut inputs: Vec<_> = plan.nodes[index].inputs.iter().map(|edge| (edge.from, seen_through(edge))).collect();
+        if let NodeKind::Join { wait_for, .. } = &plan.nodes[index].kind {
+            let sources: HashSet<_> = wait_for.iter().collect();
+            if inputs.iter().any(|(from, status)| *status == Status::Completed && sources.contains(from)) {
+                inputs.retain(|(from, _)| !sources.contains(from));
+            }
+        }
+        match inputs.iter().find(|(_, status)| matches!(status, Status::Failed | Status::Blocked)) {
+            Some(&(from, status)) => Some((Status::Blocked, Some(self.blame(from, status)))),
+            None => inputs.iter().any(|(_, status)| *status != Status::Completed).then_some((Status::Skipped, None)),
+        }
+    }
+
+    fn blame(&self, index: NodeIndex, status: Status) -> String {
+        format!(
+            "`{}` {}",
+            self.run.plan.nodes[index].id,
+            if status == Status::Failed { "failed" } else { "is blocked" }
+        )
+    }
+
+    pub(super) fn start(&mut self, index: NodeIndex) {
         self.emit_for(index, NodeEvent::Started);
-        match &plan.nodes[index].kind {
-            NodeKind::Tool { .. } => self.queue(index, Step::Call),
+        match &self.run.plan.nodes[index].kind {
+            NodeKind::Tool { .. } | NodeKind::Agent { .. } | NodeKind::Plugin { .. } => self.queue(index, Step::Call),
+            NodeKind::Condition { .. } | NodeKind::Join { .. } => self.queue(index, Step::Evaluate),
+            NodeKind::Parallel { .. } => self.settle(index),
             NodeKind::Job(_) => self.open_job(index),
-            other => self.fail(index, format!("{} nodes cannot run on this server", <&str>::from(other))),
+        }
+    }
+
+    /// Ends a running parallel node once all its sub-nodes have ended. One failure among them fails it.
+    fn settle(&mut self, index: NodeIndex) {
+        let (node, plan) = (&self.run.nodes[index], self.run.plan.clone());
+        let NodeKind::Parallel { sub_nodes, .. } = &plan.nodes[index].kind else { return };
+        if node.status == Status::Running && node.ended_sub_nodes == sub_nodes.len() {
+            let mut statuses = sub_nodes.iter().map(|&sub_node| (sub_node, self.run.nodes[sub_node].status));
+            match statuses.find(|(_, status)| matches!(status, Status::Failed | Status::Blocked)) {
+                Some((sub_node, status)) => self.end(index, Status::Failed, None, Some(self.blame(sub_node, status))),
+                None => self.queue(index, Step::Evaluate),
+            }
         }
     }
 
@@ -41,76 +103,66 @@ impl Transition<'_> {
         self.end(index, Status::Completed, output, None);
     }
 
+    /// Fails the node, or starts it again later if its policy allows. A person's verdict on its job stands.
     pub(super) fn fail(&mut self, index: NodeIndex, error: String) {
-        self.end(index, Status::Failed, None, Some(error));
-    }
-
-    fn end(&mut self, index: NodeIndex, status: Status, output: Option<Text>, error: Option<String>) {
-        self.emit_for(index, NodeEvent::Ended { status, output, error });
-        let (plan, nodes) = (&self.run.plan, &self.run.nodes);
-        let followers = plan.nodes[index].outputs.iter().rev().copied();
-        self.ready.extend(followers.filter(|&next| nodes[next].ended_inputs == plan.nodes[next].inputs.len()));
+        let (node, planned) = (&self.run.nodes[index], &self.run.plan.nodes[index]);
+        let closed_by_hand = node.job.iter().flat_map(|job| &job.closing).any(|closing| closing.by.is_some());
+        let repeatable =
+            node.status == Status::Running && !closed_by_hand && !matches!(planned.kind, NodeKind::Parallel { .. });
+        match planned.retry.as_ref().filter(|policy| repeatable && node.retries < policy.max_retries) {
+            Some(policy) => {
+                self.emit_for(index, NodeEvent::Retrying { error, at: self.now + delay(policy, node.retries) })
+            }
+            None => self.end(index, Status::Failed, None, Some(error)),
+        }
     }
 
     /// Fails a running node for a reason outside its work. Its job, if still open, is abandoned.
     pub(super) fn abandon(&mut self, index: NodeIndex, reason: String) {
-        match &self.run.nodes[index].job {
-            Some(job) if job.closing.is_none() => self.close(index, Verdict::Abandoned, reason),
-            _ => self.fail(index, reason),
+        match self.run.nodes[index].open_job() {
+            Some(_) => self.close(index, Verdict::Abandoned, reason),
+            None => self.fail(index, reason),
         }
     }
 
-    fn first_failure(&self) -> Option<String> {
-        let nodes = self.run.plan.nodes.iter().zip(&self.run.nodes);
-        let failed: Vec<_> = nodes.filter(|(_, state)| state.status == Status::Failed).collect();
-        let (node, state) = failed.iter().min_by_key(|(_, state)| state.ended_at)?;
-        let cause = text::line(state.error.as_deref().unwrap_or_default(), 500);
-        Some(match failed.len() {
-            1 => format!("node `{}` failed: {cause}", node.id),
-            count => format!("{count} nodes failed, first `{}`: {cause}", node.id),
-        })
-    }
-
-    pub(super) fn stop(&mut self, by: &Principal) {
-        let reason = format!("stopped by {by}");
-        for index in 0..self.run.nodes.len() {
-            let node = &self.run.nodes[index];
-            match &node.job {
-                _ if node.status.has_ended() => {}
-                Some(job) if job.closing.is_some() => {
-                    self.fail(index, format!("{reason} during delivery: {} may have been pushed", job.id.branch()));
-                }
-                Some(_) => self.abandon(index, reason.clone()),
-                None => self.end(index, Status::Cancelled, None, None),
-            }
-        }
-        self.emit(Event::Ended { status: Status::Cancelled, error: Some(reason) });
-    }
-
-    pub(super) fn tick(&mut self) {
-        while let Some(&(_, index)) = self.run.deadlines.first().filter(|(due, _)| *due <= self.now) {
-            if !self.expire(index) {
-                let step = self.run.nodes[index].work.as_ref().map(|Work { step, .. }| *step);
-                self.queue(index, step.expect("the only other deadline is that of a retry"));
-            }
-        }
-    }
-
-    /// Ends the node if its time is up. Results ask too, so that a late timer lets nothing through.
-    pub(super) fn expire(&mut self, index: NodeIndex) -> bool {
-        let passed = |due: &_| *due <= self.now;
-        let reason = if let Some(due) = self.run.time_limit(index).filter(passed) {
-            let started_at = self.run.nodes[index].started_at.unwrap_or(due);
-            match self.run.plan.nodes[index].timeout.filter(|&timeout| started_at + timeout == due) {
-                Some(timeout) => format!("timed out after {}", format_duration(timeout)),
-                None => "the job's deadline passed".to_owned(),
-            }
-        } else if let Some((_, bank)) = self.run.stale_at(index).filter(passed).and(self.run.job_spec(index)) {
-            format!("the job went stale: nothing happened to it for {}", format_duration(bank.stale_limit))
-        } else {
-            return false;
+    /// A node that a retried run kept completes here, whatever `status` its parallel node passes down.
+    fn end_unstarted(&mut self, index: NodeIndex, status: Status, error: Option<String>) {
+        let origin = self.run.origin.clone();
+        let Some(kept) = origin.kept.get(&self.run.plan.nodes[index].id) else {
+            return self.end(index, if status == Status::Completed { Status::Skipped } else { status }, None, error);
         };
-        self.abandon(index, reason);
-        true
+        if !kept.findings.is_empty() {
+            self.emit_for(index, NodeEvent::Note(Note::Found(kept.findings.clone())));
+        }
+        self.complete(index, kept.output.clone());
     }
+
+    /// Whatever is still open inside a parallel node ends with it.
+    pub(super) fn end(&mut self, index: NodeIndex, status: Status, output: Option<Text>, error: Option<String>) {
+        let (plan, started) = (self.run.plan.clone(), self.run.nodes[index].status == Status::Running);
+        self.emit_for(index, NodeEvent::Ended { status, output, error: error.clone() });
+        if let NodeKind::Parallel { sub_nodes, .. } = &plan.nodes[index].kind {
+            for &sub_node in sub_nodes {
+                match status {
+                    _ if self.run.nodes[sub_node].status.has_ended() => {}
+                    _ if started || status == Status::Cancelled => {
+                        self.cut_short(sub_node, error.as_deref().unwrap_or("stopped"))
+                    }
+                    Status::Failed => self.end_unstarted(sub_node, Status::Blocked, Some(self.blame(index, status))),
+                    _ => self.end_unstarted(sub_node, status, error.clone()),
+                }
+            }
+        }
+        plan.nodes[index].parent.into_iter().for_each(|parent| self.settle(parent));
+    }
+}
+
+fn delay(policy: &RetryPolicy, retries: u32) -> Duration {
+    let factor = match policy.backoff {
+        Backoff::Constant => 1.0,
+        Backoff::Linear => f64::from(retries + 1),
+        Backoff::Exponential { multiplier } => multiplier.powf(retries.into()).min(1e18),
+    };
+    let longest = policy.max_delay.unwrap_or(MAX_RETRY_DELAY.max(policy.initial_delay));
+    Duration::try_from_secs_f64(policy.initial_delay.as_secs_f64() * factor).map_or(longest, |delay| delay.min(longest))
 }

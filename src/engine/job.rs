@@ -1,14 +1,14 @@
-//! A job: its checkpoint, the evidence about it, and how it closed.
+//! A job as the fold of its node's events.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, NodeEvent, Step, Text};
-use crate::{
-    plan::{DeliverableKind, JobSpec, Repository},
-    types::{CommitId, JobId, MemberId, Name, Principal, Score, Timestamp, WorkerId},
-};
+use super::{Checkpoint, Commits, Deliverable, Input, NodeEvent, Note, Pass, Prompt, Protection, Reported, Step, Text};
+use crate::types::{JobId, MemberId, Name, Principal, Score, Timestamp, WorkerId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -19,6 +19,17 @@ pub struct Job {
     /// Who took the latest turn.
     pub member: Option<MemberId>,
     pub worker: Option<WorkerId>,
+    /// The only member that may take its next turn.
+    pub seat: Option<MemberId>,
+    /// An external member has it, and keeps its commits and conversation to itself.
+    pub external: bool,
+    pub session: Option<String>,
+    /// What the latest turn was, or is, given.
+    pub prompt: Prompt,
+    /// Inputs that no turn has been given yet.
+    pub inbox: VecDeque<Input>,
+    /// The last pass failed, and no turn has been given its report.
+    report_due: bool,
     pub turns: u32,
     /// How the latest turn ended, if badly.
     pub turn_error: Option<String>,
@@ -29,55 +40,11 @@ pub struct Job {
     pub closed_at: Option<Timestamp>,
     pub deliverables: Vec<Deliverable>,
     pub delivery_log: Option<Text>,
-}
-
-/// All that is needed to check the job's work, deliver it, or go on with it on another machine.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    /// The lease of the turn that made it.
-    pub lease: u32,
-    pub repositories: BTreeMap<Name, Commits>,
-    pub state: Option<Blob>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Commits {
-    pub base: CommitId,
-    pub head: CommitId,
-    /// Present exactly when `head` is not `base`.
-    pub bundle: Option<Blob>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Protection {
-    pub protect: Vec<String>,
-    pub unprotect: Vec<String>,
-}
-
-/// One attempt of the node: a judgement, and the commits that it is about.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Pass {
-    pub judgement: Judgement,
-    pub checkpoint: Option<Arc<Checkpoint>>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Judgement {
-    Accepted(Report),
-    Rejected(Report),
-    /// The turn's work could not be kept, so there was nothing new to verify.
-    Refused(Text),
-    /// The verifier failed, or its report had the wrong shape.
-    Error(String),
-}
-
-/// What a verifier said.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    pub pass: bool,
-    pub score: Score,
-    pub text: Text,
+    /// What an external member reported, each with whether that was after the close.
+    pub reported: Vec<(Reported, bool)>,
+    pub(super) wrapped_up_at: Option<Timestamp>,
+    /// The status that it gives to findings, by their ids.
+    pub finding_changes: BTreeMap<String, i32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -99,51 +66,8 @@ pub struct Closing {
     pub reason: String,
 }
 
-/// A branch that was pushed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Deliverable {
-    pub repository: Name,
-    pub commit: CommitId,
-    pub url: String,
-}
-
-impl Checkpoint {
-    pub fn heads(&self) -> BTreeMap<&Name, &CommitId> {
-        self.repositories.iter().map(|(name, commits)| (name, &commits.head)).collect()
-    }
-}
-
-impl Judgement {
-    pub fn is_accepted(&self) -> bool {
-        matches!(self, Self::Accepted(_))
-    }
-
-    pub fn score(&self) -> Option<Score> {
-        match self {
-            Self::Accepted(report) | Self::Rejected(report) => Some(report.score),
-            Self::Refused(_) | Self::Error(_) => None,
-        }
-    }
-
-    pub fn text(&self) -> Option<&Text> {
-        match self {
-            Self::Accepted(Report { text, .. }) | Self::Rejected(Report { text, .. }) | Self::Refused(text) => {
-                Some(text)
-            }
-            Self::Error(_) => None,
-        }
-    }
-
-    pub fn error(&self) -> Option<&str> {
-        match self {
-            Self::Error(error) => Some(error),
-            _ => None,
-        }
-    }
-}
-
 impl Job {
-    pub(super) fn new(id: JobId, protection: Option<Protection>, at: Timestamp) -> Self {
+    pub(super) fn new(id: JobId, seat: Option<MemberId>, protection: Option<Protection>, at: Timestamp) -> Self {
         Self {
             id,
             opened_at: at,
@@ -151,6 +75,12 @@ impl Job {
             active_at: at,
             member: None,
             worker: None,
+            seat,
+            external: false,
+            session: None,
+            prompt: Prompt::Goal,
+            inbox: VecDeque::new(),
+            report_due: false,
             turns: 0,
             turn_error: None,
             checkpoint: None,
@@ -160,15 +90,26 @@ impl Job {
             closed_at: None,
             deliverables: Vec::new(),
             delivery_log: None,
+            reported: Vec::new(),
+            wrapped_up_at: None,
+            finding_changes: BTreeMap::new(),
         }
     }
 
-    pub(super) fn apply(&mut self, event: &NodeEvent, at: Timestamp) {
+    /// `step` is that of the node's work before the event.
+    pub(super) fn apply(&mut self, event: &NodeEvent, step: Option<Step>, at: Timestamp) {
         self.active_at = at;
         match event {
-            NodeEvent::Queued(Step::Turn) => self.last_input_at = at,
-            NodeEvent::Leased { holder, .. } if holder.member.is_some() => {
-                (self.member, self.worker) = (holder.member, Some(holder.worker));
+            NodeEvent::Queued(Step::Turn) if step.is_none() && self.turns > 0 => {
+                if std::mem::take(&mut self.report_due) {
+                    (self.prompt, self.last_input_at) = (Prompt::Report, at);
+                } else if let Some(input) = self.inbox.pop_front() {
+                    self.prompt = Prompt::Input(input);
+                }
+            }
+            NodeEvent::Leased { holder, .. } if step == Some(Step::Turn) => {
+                (self.member, self.worker, self.external) = (holder.member, Some(holder.worker), holder.external);
+                self.seat = if holder.external { holder.member } else { self.seat };
             }
             NodeEvent::TurnEnded { error, checkpoint, .. } => {
                 self.turns += 1;
@@ -176,6 +117,7 @@ impl Job {
                 self.checkpoint = checkpoint.clone().or(self.checkpoint.take());
             }
             NodeEvent::Judged { judgement, protection } => {
+                self.report_due = !judgement.is_accepted() && judgement.error().is_none();
                 self.passes.push(Pass { judgement: judgement.clone(), checkpoint: self.checkpoint.clone() });
                 self.protection = self.protection.take().or(protection.clone());
             }
@@ -183,20 +125,34 @@ impl Job {
             NodeEvent::Delivered { deliverables, log } => {
                 (self.deliverables, self.delivery_log) = (deliverables.clone(), Some(log.clone()));
             }
+            NodeEvent::Note(note) => self.note(note, at),
             _ => {}
         }
     }
 
-    pub fn commits(&self, repository: &Name) -> Option<&Commits> {
-        self.checkpoint.as_ref()?.repositories.get(repository)
+    fn note(&mut self, note: &Note, at: Timestamp) {
+        match note {
+            Note::Input(input) => {
+                self.inbox.push_back(input.clone());
+                self.last_input_at = at;
+            }
+            Note::FindingStatus { id, status } => drop(self.finding_changes.insert(id.clone(), *status)),
+            Note::Session(session) => self.session = Some(session.clone()),
+            Note::Reported(reported) => {
+                self.reported.retain(|(earlier, _)| earlier != reported);
+                self.reported.push((reported.clone(), self.closing.is_some()));
+            }
+            Note::WrappedUp => self.wrapped_up_at = Some(at),
+            Note::Unseated => self.seat = None,
+            Note::Found(_) => {}
+        }
     }
 
-    /// The repositories that would be delivered now, each with its commit.
-    pub fn to_deliver<'a>(&'a self, spec: &'a JobSpec) -> impl Iterator<Item = (&'a Repository, &'a CommitId)> {
-        let wanted = spec.repositories.iter().filter(|repository| repository.deliverable != DeliverableKind::None);
-        wanted.filter_map(|repository| {
-            let commits = self.commits(&repository.name).filter(|commits| commits.bundle.is_some())?;
-            Some((repository, &commits.head))
-        })
+    pub fn is_accomplished(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| closing.verdict == Verdict::Accomplished)
+    }
+
+    pub fn commits(&self, repository: &Name) -> Option<&Commits> {
+        self.checkpoint.as_ref()?.repositories.get(repository)
     }
 }

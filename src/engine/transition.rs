@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Command, CommandId, Event, NodeEvent, Refusal, Run, Status};
+use super::{Command, CommandId, Event, NodeEvent, Note, Refusal, Run};
 use crate::{
     plan::NodeIndex,
-    types::{Timestamp, WorkerId},
+    types::{JobId, Timestamp, WorkerId},
 };
 
 /// What commands have done to one run since its last commit.
@@ -15,8 +15,8 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// Nodes whose work appeared, moved or went.
     pub work: BTreeSet<NodeIndex>,
-    /// Nodes whose job opened or closed.
-    pub jobs: BTreeSet<NodeIndex>,
+    /// Jobs that opened or closed.
+    pub jobs: BTreeSet<JobId>,
     /// Leases that are over, whether by their result or not.
     pub ended_leases: Vec<(u32, WorkerId)>,
 }
@@ -25,16 +25,13 @@ pub struct Changes {
 pub(super) struct Transition<'a> {
     pub run: &'a mut Run,
     pub now: Timestamp,
-    /// Nodes whose inputs have all ended. Kept here so that a long chain needs no recursion.
-    pub ready: Vec<NodeIndex>,
-    changes: &'a mut Changes,
+    pub changes: &'a mut Changes,
 }
 
 impl Run {
     /// Emits the first events of a [new](Self::new) run.
     pub fn start(&mut self, now: Timestamp, changes: &mut Changes) {
-        let roots = (0..self.nodes.len()).rev().filter(|&index| self.plan.nodes[index].inputs.is_empty());
-        let mut transition = Transition { ready: roots.collect(), run: self, now, changes };
+        let mut transition = Transition { run: self, now, changes };
         transition.emit(Event::Started(transition.run.origin.clone()));
         transition.advance();
     }
@@ -51,7 +48,7 @@ impl Run {
             return Ok(());
         }
         let seq = self.seq;
-        let mut transition = Transition { run: self, now, ready: Vec::new(), changes };
+        let mut transition = Transition { run: self, now, changes };
         transition.obey(command)?;
         transition.advance();
         if self.seq > seq {
@@ -65,17 +62,20 @@ impl Run {
 impl Transition<'_> {
     fn obey(&mut self, command: &Command) -> Result<(), Refusal> {
         match command {
-            Command::Lease { node, queue, holder } => self.lease(self.waiting_in(node, queue)?, *holder),
+            Command::Lease { node, queue, holder, within } => {
+                self.lease(self.waiting_in(node, queue)?, *holder, *within)
+            }
+            Command::Found { lease, findings } => {
+                self.keep_findings(self.run.node_of_lease(*lease).ok_or(Refusal::Stale)?, findings)
+            }
             Command::Finish { lease, worker, outcome } => self.finish(self.held_by(*lease, *worker)?, outcome),
             Command::Release { lease, worker, cause } => self.release(self.held_by(*lease, *worker)?, cause.clone()),
             Command::Unserved { node, queue } => self.give_up_waiting(self.waiting_in(node, queue)?, queue),
             Command::Tick => self.tick(),
-            Command::Stop { by } => match self.run.status {
-                Status::Cancelled => {}
-                status if status.has_ended() => return Err(Refusal::RunEnded(status)),
-                _ => self.stop(by),
-            },
-            Command::CloseJob { job, verdict, score, by } => self.close_by_hand(*job, *verdict, *score, by)?,
+            Command::Stop { by } => self.stop(by)?,
+            Command::Pause { by } => self.pause(by)?,
+            Command::Resume { by } => self.resume(by)?,
+            Command::Job(job, command) => self.obey_for_job(*job, command)?,
             Command::BankDeleted(bank) => self.abandon_jobs_of(*bank),
         }
         Ok(())
@@ -88,14 +88,18 @@ impl Transition<'_> {
 
     pub fn emit_for(&mut self, index: NodeIndex, event: NodeEvent) {
         let node = &self.run.nodes[index];
-        if node.work.is_some() || matches!(event, NodeEvent::Queued(_)) {
+        let is_note = matches!(event, NodeEvent::Note(_));
+        if matches!(event, NodeEvent::Queued(_) | NodeEvent::Note(Note::Unseated)) || node.work.is_some() && !is_note {
             self.changes.work.insert(index);
         }
-        if matches!(event, NodeEvent::JobOpened(_) | NodeEvent::JobClosed(_)) {
-            self.changes.jobs.insert(index);
-        }
-        // Every event of a node ends its lease, if it has one.
-        self.changes.ended_leases.extend(node.lease().map(|(lease, holder)| (lease, holder.worker)));
+        self.changes.jobs.extend(match &event {
+            NodeEvent::JobOpened(job) => Some(*job),
+            NodeEvent::JobClosed(_) => node.job.as_ref().map(|job| job.id),
+            _ => None,
+        });
+        self.changes
+            .ended_leases
+            .extend(node.lease().filter(|_| !is_note).map(|(lease, holder)| (lease, holder.worker)));
         self.emit(Event::Node(self.run.plan.nodes[index].id.clone(), event));
     }
 }

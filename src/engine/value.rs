@@ -20,6 +20,13 @@ pub enum Text {
 }
 
 impl Text {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Inline(text) => text.len() as u64,
+            Self::Stored { blob, .. } => blob.size,
+        }
+    }
+
     /// As much as is known without a read: enough for a summary.
     pub fn start(&self) -> &str {
         match self {

@@ -1,27 +1,26 @@
-//! The job node: turn, verify, repeat, close, deliver.
+//! The job node: turn, verify, repeat, close.
 //!
-//! Only a verifier's report or someone who may close the job decides it. What is delivered is the checkpoint that
-//! stood at that moment, because a closed job takes no more turns.
+//! Only a verifier's report, or someone who may close the job, decides it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use uuid::Builder;
 
 use super::{
-    Checkpoint, Closing, Commits, Deliverable, Job, Judgement, NodeEvent, Protection, Refusal, Report, Step, Text,
+    Checkpoint, Closing, Commits, Job, JobCommand, Judgement, NodeEvent, Note, Protection, Refusal, Report, Step,
     TurnOutcome, Verdict, transition::Transition,
 };
 use crate::{
     plan::{JobSpec, NodeIndex},
-    types::{BankId, JobId, Principal, Score, limits, text},
+    types::{BankId, JobId, limits, text},
 };
 
 impl Transition<'_> {
-    fn job(&self, index: NodeIndex) -> &Job {
+    pub(super) fn job(&self, index: NodeIndex) -> &Job {
         self.run.nodes[index].job.as_ref().expect("the node's job has opened")
     }
 
-    fn spec(&self, index: NodeIndex) -> &JobSpec {
+    pub(super) fn spec(&self, index: NodeIndex) -> &JobSpec {
         self.run.job_spec(index).expect("a run binds the bank of each job node").0
     }
 
@@ -48,6 +47,7 @@ impl Transition<'_> {
         match (&turn.refusal, self.spec(index).acceptance.is_some()) {
             (Some(refusal), true) => self.judged(index, Judgement::Refused(refusal.as_str().into()), None),
             (Some(refusal), false) => self.close(index, Verdict::Failed, refusal.clone()),
+            (None, _) if self.has_input_to_read(index) => self.queue(index, Step::Turn),
             (None, true) => self.queue(index, Step::Verify),
             // Someone who may close the job decides.
             (None, false) => {}
@@ -56,7 +56,8 @@ impl Transition<'_> {
 
     fn checkpoint_of(&self, index: NodeIndex, turn: &TurnOutcome) -> Result<Checkpoint, String> {
         let mut repositories = BTreeMap::new();
-        for name in self.spec(index).repositories.iter().map(|repository| &repository.name) {
+        let kept_here = self.spec(index).repositories.iter().filter(|_| !self.job(index).external);
+        for name in kept_here.map(|repository| &repository.name) {
             let new = turn.repositories.iter().find(|new| new.name == *name);
             let new = new.ok_or_else(|| format!("lacks repository `{name}`"))?;
             let old = self.job(index).commits(name);
@@ -92,7 +93,10 @@ impl Transition<'_> {
         let (spec, job) = (self.spec(index), self.job(index));
         let passes = job.passes.len() as u32;
         let max_passes = spec.acceptance.as_ref().map_or(1, |acceptance| acceptance.max_passes);
-        if accepted {
+        if accepted && passes < max_passes && self.has_input_to_read(index) {
+            // Closing now would drop what someone has said since the turn.
+            self.queue(index, Step::Turn);
+        } else if accepted {
             self.close(index, Verdict::Accomplished, format!("accepted on pass {passes} of {max_passes}"));
         } else if passes >= max_passes {
             let cause = error.map(|error| format!("; the verifier failed: {error}")).unwrap_or_default();
@@ -100,10 +104,23 @@ impl Transition<'_> {
         } else if error.is_some() {
             // The agent could learn nothing from this, so the same commits are checked again.
             self.queue(index, Step::Verify);
-        } else if let Some(max_turns) = spec.constraints.max_turns.filter(|&max_turns| job.turns >= max_turns) {
-            self.close(index, Verdict::Failed, format!("the turns ran out (max_turns is {max_turns})"));
         } else {
-            self.queue(index, Step::Turn);
+            self.next_turn(index);
+        }
+    }
+
+    /// The cap that the job has reached, if it has.
+    pub(super) fn out_of_turns(&self, index: NodeIndex) -> Option<u32> {
+        let caps = [self.spec(index).constraints.max_turns, self.run.plan.constraints.max_turns_per_agent];
+        caps.into_iter().flatten().min().filter(|&max_turns| self.job(index).turns >= max_turns)
+    }
+
+    pub(super) fn next_turn(&mut self, index: NodeIndex) {
+        match self.out_of_turns(index) {
+            Some(max_turns) => {
+                self.close(index, Verdict::Failed, format!("the turns ran out (max_turns is {max_turns})"))
+            }
+            None => self.queue(index, Step::Turn),
         }
     }
 
@@ -113,51 +130,39 @@ impl Transition<'_> {
         self.wrap_up(index, Closing { verdict, score, by: None, reason });
     }
 
-    pub(super) fn close_by_hand(
-        &mut self,
-        job: JobId,
-        verdict: Verdict,
-        score: Score,
-        by: &Principal,
-    ) -> Result<(), Refusal> {
-        let (index, _, job) = self.run.job(job).ok_or(Refusal::NoSuchJob)?;
-        if let Some(closing) = &job.closing {
-            return Err(Refusal::JobClosed(closing.verdict));
+    pub(super) fn obey_for_job(&mut self, id: JobId, command: &JobCommand) -> Result<(), Refusal> {
+        let (index, _, job) = self.run.job(id).ok_or(Refusal::NoSuchJob)?;
+        let delivering = job.is_accomplished() && self.job(index).id == id && self.run.nodes[index].work.is_some();
+        match (command, &job.closing) {
+            (JobCommand::Report(reported), None) => self.report(index, reported)?,
+            (JobCommand::Report(reported), _) if delivering => self.report(index, reported)?,
+            (JobCommand::WrappedUp, _) if delivering && job.wrapped_up_at.is_none() => {
+                self.emit_for(index, NodeEvent::Note(Note::WrappedUp));
+            }
+            // A member may go on reporting after the node has had all that it waited for.
+            (JobCommand::Report(_) | JobCommand::WrappedUp | JobCommand::Session(_), _) if job.is_accomplished() => {}
+            (_, Some(closing)) => return Err(Refusal::JobClosed(closing.verdict)),
+            (JobCommand::WrappedUp, None) => return Err(Refusal::Stale),
+            (JobCommand::Session(session), None) if job.session.as_ref() == Some(session) => {}
+            (JobCommand::Session(session), None) => {
+                self.emit_for(index, NodeEvent::Note(Note::Session(session.clone())))
+            }
+            (JobCommand::Send(input), None) => self.send(index, input)?,
+            (JobCommand::FindingStatus { id, status }, None) => self.change_finding(index, id, *status)?,
+            (&JobCommand::Close { verdict, score, ref by }, None) => {
+                let reason = format!("closed as {verdict} by {by}");
+                self.wrap_up(index, Closing { verdict, score: Some(score), by: Some(by.clone()), reason });
+            }
         }
-        let reason = format!("closed as {verdict} by {by}");
-        self.wrap_up(index, Closing { verdict, score: Some(score), by: Some(by.clone()), reason });
         Ok(())
     }
 
     pub(super) fn abandon_jobs_of(&mut self, bank: BankId) {
         for index in 0..self.run.nodes.len() {
-            let open = self.run.nodes[index].job.as_ref().is_some_and(|job| job.closing.is_none());
+            let open = self.run.nodes[index].open_job().is_some();
             if let Some((_, binding)) = self.run.job_spec(index).filter(|(_, binding)| open && binding.id == bank) {
                 self.close(index, Verdict::Abandoned, format!("bank {} was deleted", binding.name));
             }
         }
-    }
-
-    fn wrap_up(&mut self, index: NodeIndex, closing: Closing) {
-        let failure = (closing.verdict != Verdict::Accomplished).then(|| closing.reason.clone());
-        self.emit_for(index, NodeEvent::JobClosed(closing));
-        if let Some(reason) = failure {
-            self.fail(index, reason);
-        } else if self.job(index).to_deliver(self.spec(index)).next().is_some() {
-            self.queue(index, Step::Deliver);
-        } else {
-            self.complete(index, None);
-        }
-    }
-
-    pub(super) fn delivered(&mut self, index: NodeIndex, deliverables: &[Deliverable], log: &Text) {
-        let accepted: BTreeMap<_, _> =
-            self.job(index).to_deliver(self.spec(index)).map(|(repository, head)| (&repository.name, head)).collect();
-        let pushed: BTreeMap<_, _> = deliverables.iter().map(|pushed| (&pushed.repository, &pushed.commit)).collect();
-        if pushed != accepted || pushed.len() != deliverables.len() {
-            return self.work_failed(index, "the worker did not report exactly the accepted commits".to_owned());
-        }
-        self.emit_for(index, NodeEvent::Delivered { deliverables: deliverables.to_vec(), log: log.clone() });
-        self.complete(index, None);
     }
 }

@@ -1,17 +1,16 @@
 //! Leased work. A node has at most one piece at a time, and one result is accepted for each lease.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Judgement, NodeEvent, Outcome, Refusal, Run, Verdict, transition::Transition};
+use super::{Judgement, NodeEvent, Note, Outcome, Queue, Refusal, Verdict, origin::is_default, transition::Transition};
 use crate::{
-    plan::{NodeIndex, NodeKind},
-    types::{BankId, Component, ComponentKind, Malformed, MemberId, Name, NodeId, Timestamp, WorkerId},
+    plan::NodeIndex,
+    types::{MemberId, NodeId, Timestamp, WorkerId},
 };
 
-/// How often one piece of work is tried when its worker is lost, or its failure may pass.
-pub const MAX_TRIES: u32 = 5;
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,15 +19,30 @@ pub struct Work {
     pub state: WorkState,
     pub changed_at: Timestamp,
     pub failed_tries: u32,
+    /// When its lease fails if it has not been answered.
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
+    /// Evaluate the conditions on the edges into a node that has not started.
+    Guard,
+    /// Work out a condition, a join, or a parallel node's output.
+    Evaluate,
+    /// Run a tool, an agent or a plugin once.
     Call,
     Turn,
     Verify,
     Deliver,
+}
+
+impl Step {
+    /// How often it is tried when its worker is lost, or its failure may pass. Accepted work has been paid for, so its
+    /// delivery outlasts a forge's outage of about twenty minutes.
+    pub fn max_tries(self) -> u32 {
+        if self == Self::Deliver { 16 } else { 5 }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,8 +56,11 @@ pub enum WorkState {
 pub struct Holder {
     pub worker: WorkerId,
     /// Whose slot a turn takes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub member: Option<MemberId>,
+    /// A component or member that someone else wrote.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub external: bool,
 }
 
 /// Why a lease ended without a result that counts.
@@ -57,57 +74,25 @@ pub enum Release {
     Failed(String),
 }
 
-/// Where work waits, within a tenant.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Queue {
-    Component(Component),
-    Bank(BankId),
-    /// Served by the workers that have this agent, without waiting for a member's slot.
-    Delivery(Name),
-}
-
-impl Queue {
-    pub fn of_tool(name: Name) -> Self {
-        Self::Component(Component { kind: ComponentKind::Tool, name })
-    }
-}
-
-impl fmt::Display for Queue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Component(component) => component.fmt(f),
-            Self::Bank(bank) => write!(f, "bank/{bank}"),
-            Self::Delivery(agent) => write!(f, "delivery/{agent}"),
-        }
-    }
-}
-
-impl FromStr for Queue {
-    type Err = Malformed;
-
-    fn from_str(text: &str) -> Result<Self, Malformed> {
-        match text.split_once('/') {
-            Some(("bank", bank)) => bank.parse().map(Self::Bank),
-            Some(("delivery", agent)) => agent.parse().map(Self::Delivery),
-            _ => text.parse().map(Self::Component),
-        }
-    }
-}
-
 impl Work {
     /// A node's work after one of its events.
     pub(super) fn after(work: Option<Self>, event: &NodeEvent, at: Timestamp) -> Option<Self> {
         let failed_tries = work.as_ref().map_or(0, |work| work.failed_tries);
+        let mut answer_by = None;
         let (step, state, failed_tries) = match event {
+            NodeEvent::Note(_) => return work,
             NodeEvent::Queued(step) => (*step, WorkState::Queued, failed_tries),
-            &NodeEvent::Leased { lease, holder } => (work?.step, WorkState::Leased { lease, holder }, failed_tries),
+            &NodeEvent::Leased { lease, holder, until } => {
+                answer_by = until;
+                (work?.step, WorkState::Leased { lease, holder }, failed_tries)
+            }
             NodeEvent::Released { cause, retry_at } => {
                 let state = retry_at.map_or(WorkState::Queued, |until| WorkState::Delayed { until });
                 (work?.step, state, failed_tries + u32::from(*cause != Release::Returned))
             }
             _ => return None,
         };
-        Some(Self { step, state, changed_at: at, failed_tries })
+        Some(Self { step, state, changed_at: at, failed_tries, until: answer_by })
     }
 
     pub(super) fn retry_at(&self) -> Option<Timestamp> {
@@ -118,33 +103,11 @@ impl Work {
     }
 }
 
-impl Run {
-    /// The queue that the node's work belongs to, whether or not it is waiting there.
-    pub fn queue(&self, index: NodeIndex) -> Option<Queue> {
-        match (self.nodes[index].work.as_ref()?.step, &self.plan.nodes[index].kind) {
-            (Step::Call, NodeKind::Tool { tool, .. }) => Some(Queue::of_tool(tool.clone())),
-            (Step::Turn, _) => Some(Queue::Bank(self.job_spec(index)?.1.id)),
-            (Step::Verify, NodeKind::Job(spec)) => Some(Queue::Component(spec.acceptance.as_ref()?.verifier.clone())),
-            (Step::Deliver, _) => Some(Queue::Delivery(self.job_spec(index)?.1.agent.clone())),
-            _ => None,
-        }
-    }
-
-    /// Who could do the node's work, in words that follow "waiting for".
-    pub fn needs(&self, index: NodeIndex) -> Option<String> {
-        Some(match (self.queue(index)?, self.job_spec(index)) {
-            (Queue::Bank(_), Some((_, bank))) => format!("a member of bank {} (agent {})", bank.name, bank.agent),
-            (Queue::Delivery(agent), _) => format!("a worker with agent/{agent}"),
-            (queue, _) => format!("a worker with {queue}"),
-        })
-    }
-}
-
 impl Transition<'_> {
     pub(super) fn waiting_in(&self, node: &NodeId, queue: &Queue) -> Result<NodeIndex, Refusal> {
         let index = *self.run.plan.index.get(node).ok_or(Refusal::Stale)?;
-        let queued = self.run.nodes[index].work.as_ref().is_some_and(|work| work.state == WorkState::Queued);
-        (queued && self.run.queue(index).as_ref() == Some(queue)).then_some(index).ok_or(Refusal::Stale)
+        let waiting = self.run.waiting_in(index).filter(|(_, there)| there == queue);
+        waiting.map(|_| index).ok_or(Refusal::Stale)
     }
 
     pub(super) fn held_by(&self, lease: u32, worker: WorkerId) -> Result<NodeIndex, Refusal> {
@@ -156,9 +119,11 @@ impl Transition<'_> {
         self.emit_for(index, NodeEvent::Queued(step));
     }
 
-    pub(super) fn lease(&mut self, index: NodeIndex, holder: Holder) {
+    pub(super) fn lease(&mut self, index: NodeIndex, holder: Holder, within: Option<Duration>) {
         if !self.expire(index) {
-            self.emit_for(index, NodeEvent::Leased { lease: self.run.last_lease + 1, holder });
+            let own_limit = self.step(index) == Step::Call && self.run.plan.nodes[index].timeout.is_some();
+            let until = within.filter(|_| !own_limit).map(|within| self.now + within);
+            self.emit_for(index, NodeEvent::Leased { lease: self.run.last_lease + 1, holder, until });
         }
     }
 
@@ -167,7 +132,14 @@ impl Transition<'_> {
             return;
         }
         match (self.step(index), outcome) {
-            (Step::Call, Outcome::Output(output)) => self.complete(index, Some(output.clone())),
+            (Step::Guard, Outcome::Guard { untaken }) => {
+                self.emit_for(index, NodeEvent::Guarded { untaken: untaken.clone() })
+            }
+            (Step::Call | Step::Evaluate, Outcome::Output(output)) => self.complete(index, Some(output.clone())),
+            (Step::Call, Outcome::OutputWithFindings(output, findings)) => {
+                self.keep_findings(index, findings);
+                self.complete(index, Some(output.clone()));
+            }
             (Step::Turn, Outcome::Turn(turn)) => self.turn_ended(index, turn),
             (Step::Verify, Outcome::Verification { report, protection }) => self.reported(index, report, protection),
             (Step::Deliver, Outcome::Delivery { deliverables, log }) => self.delivered(index, deliverables, log),
@@ -180,12 +152,13 @@ impl Transition<'_> {
 
     pub(super) fn release(&mut self, index: NodeIndex, cause: Release) {
         let failed_tries = self.run.nodes[index].work.as_ref().map_or(0, |work| work.failed_tries);
-        let last_try = failed_tries + 1 >= MAX_TRIES;
+        let tries = self.step(index).max_tries();
+        let last_try = failed_tries + 1 >= tries;
         match cause {
-            Release::Lost if last_try => self.abandon(index, format!("its worker was lost {MAX_TRIES} times")),
-            Release::Failed(message) if last_try => self.work_failed(index, format!("{message} ({MAX_TRIES} tries)")),
+            Release::Lost if last_try => self.abandon(index, format!("its worker was lost {tries} times")),
+            Release::Failed(message) if last_try => self.work_failed(index, format!("{message} ({tries} tries)")),
             Release::Failed(_) => {
-                let retry_at = Some(self.now + FIRST_RETRY * 2u32.pow(failed_tries));
+                let retry_at = Some(self.now + (FIRST_RETRY * 2u32.pow(failed_tries)).min(LONGEST_RETRY));
                 self.emit_for(index, NodeEvent::Released { cause, retry_at });
             }
             Release::Lost | Release::Returned => self.emit_for(index, NodeEvent::Released { cause, retry_at: None }),
@@ -193,17 +166,29 @@ impl Transition<'_> {
     }
 
     pub(super) fn give_up_waiting(&mut self, index: NodeIndex, queue: &Queue) {
-        let needs = self.run.needs(index).unwrap_or_else(|| queue.to_string());
-        self.abandon(index, format!("gave up waiting for {needs}: start a worker whose config has it"));
+        match queue {
+            Queue::Seated(_) if self.step(index) == Step::Deliver => {
+                self.fail(index, "delivery failed: the member that had the commits is gone".to_owned());
+            }
+            Queue::Member(_) | Queue::Seated(_) => self.emit_for(index, NodeEvent::Note(Note::Unseated)),
+            _ => {
+                let needs = self.run.needs(index).unwrap_or_else(|| queue.to_string());
+                self.abandon(index, format!("gave up waiting for {needs}: start a worker whose config has it"));
+            }
+        }
     }
 
     /// The work itself failed, and trying it again would not help.
     pub(super) fn work_failed(&mut self, index: NodeIndex, message: String) {
         match self.step(index) {
-            Step::Call => self.fail(index, message),
+            Step::Guard | Step::Evaluate | Step::Call => self.fail(index, message),
             Step::Turn => self.close(index, Verdict::Failed, format!("the agent's turn failed: {message}")),
             Step::Verify => self.judged(index, Judgement::Error(message), None),
-            Step::Deliver => self.fail(index, format!("delivery failed: {message}")),
+            Step::Deliver if self.job(index).external => self.fail(index, format!("delivery failed: {message}")),
+            Step::Deliver => {
+                let job = self.job(index).id;
+                self.fail(index, format!("delivery failed: {message}; `muster job checkout {job} DIR` gives the work"));
+            }
         }
     }
 

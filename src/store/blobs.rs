@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect, sea_query::Expr};
 use uuid::Uuid;
 
-use super::{Error, Result, Store, dialect, entity::blob};
+use super::{Error, Finding, Result, Store, dialect, entity::blob};
 use crate::{
     engine::{Blob, Text},
     types::{RunId, limits::CHUNK_BYTES, text},
@@ -30,14 +30,17 @@ impl NewBlob {
     }
 }
 
-/// The blobs that a command refers to.
+/// What a command refers to, and its commit stores.
 #[derive(Debug, Default)]
-pub struct Attachments(pub(super) Vec<NewBlob>);
+pub struct Attachments {
+    pub(super) blobs: Vec<NewBlob>,
+    pub findings: Vec<Finding>,
+}
 
 impl Attachments {
     pub fn blob(&mut self, data: Bytes) -> Blob {
         let blob = Blob { id: Uuid::now_v7(), size: data.len() as u64 };
-        self.0.push(NewBlob { id: blob.id, data });
+        self.blobs.push(NewBlob { id: blob.id, data });
         blob
     }
 
@@ -49,7 +52,16 @@ impl Attachments {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.iter().map(|blob| blob.data.len()).sum()
+        self.blobs
+            .iter()
+            .map(|blob| blob.data.len())
+            .chain(self.findings.iter().map(|finding| finding.json.len()))
+            .sum()
+    }
+
+    pub(super) fn extend(&mut self, more: &Self) {
+        self.blobs.extend_from_slice(&more.blobs);
+        self.findings.extend_from_slice(&more.findings);
     }
 }
 
@@ -57,6 +69,18 @@ impl Store {
     /// Stores one chunk of an upload, outside the commit loop. Nothing refers to it until a result does.
     pub async fn write_chunk(&self, run: RunId, id: Uuid, chunk: i64, data: Vec<u8>) -> Result<()> {
         dialect::insert(self.writer(), vec![blob::Model { run: run.0, id, chunk, data }], None).await
+    }
+
+    /// Whether an upload is stored whole, at the size that its worker claims.
+    pub async fn is_uploaded(&self, run: RunId, blob: Blob) -> Result<bool> {
+        let chunks = blob::Entity::find().filter(blob::Column::Run.eq(run.0)).filter(blob::Column::Id.eq(blob.id));
+        let sizes = chunks
+            .select_only()
+            .expr(Expr::cust("CAST(length(data) AS bigint)"))
+            .into_tuple::<i64>()
+            .all(self.reader())
+            .await?;
+        Ok(sizes.iter().sum::<i64>().unsigned_abs() == blob.size)
     }
 
     pub async fn discard_upload(&self, run: RunId, id: Uuid) -> Result<()> {

@@ -1,10 +1,11 @@
-//! A least-recently-used cache that is bounded by nodes, since one graph may outweigh thousands.
+//! A least-recently-used cache that is bounded by weight, since one graph may outweigh thousands. A node weighs one,
+//! and so does a KiB of text.
 
 use std::{borrow::Borrow, hash::Hash};
 
 use hashlink::LruCache;
 
-const MAX_NODES: usize = 100_000;
+const MAX_WEIGHT: usize = 100_000;
 /// What an entry costs besides its nodes.
 const OVERHEAD: usize = 8;
 
@@ -33,10 +34,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     /// Evicts nothing: that waits for [`trim`](Self::trim).
-    pub fn insert(&mut self, key: K, nodes: usize, value: V) {
+    pub fn insert(&mut self, key: K, nodes: usize, bytes: usize, value: V) {
+        let weight = OVERHEAD + nodes + bytes / 1024;
         self.remove(&key);
-        self.weight += nodes + OVERHEAD;
-        self.entries.insert(key, (nodes + OVERHEAD, value));
+        self.weight += weight;
+        self.entries.insert(key, (weight, value));
     }
 
     pub fn remove(&mut self, key: &K) {
@@ -44,7 +46,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     pub fn trim(&mut self) {
-        while self.weight > MAX_NODES
+        while self.weight > MAX_WEIGHT
             && let Some((_, (weight, _))) = self.entries.remove_lru()
         {
             self.weight -= weight;

@@ -19,7 +19,7 @@ use sea_orm_migration::MigratorTrait;
 
 use super::{
     Error, Result,
-    entity::{timer, work},
+    entity::{finding, timer, work},
     migrations::Migrator,
     rows::Rows,
 };
@@ -83,7 +83,9 @@ impl Database {
         (self.reader.get_database_backend() == DbBackend::Postgres).then(|| self.reader.get_postgres_connection_pool())
     }
 
+    /// The time, once the database has shown that it would take a write, as a heartbeat is.
     pub async fn now(&self) -> Result<Timestamp> {
+        self.writer.execute_unprepared("UPDATE workers SET expires_at = expires_at WHERE 1 = 0").await?;
         let Some(pool) = self.postgres() else { return Ok(SystemTime::now().into()) };
         let micros = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
         Ok(Timestamp(sqlx::query_scalar(micros).fetch_one(pool).await?))
@@ -186,21 +188,23 @@ fn one_statement(rows: &Rows) -> QueryBuilder<Postgres> {
     clause!(
         runs,
         "",
-        insert!(id, created_at, ended_at, tenant, name, started_by, status, error),
-        " ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status, error = excluded.error"
+        insert!(id, created_at, ended_at, findings, listed, tenant, name, started_by, status, error),
+        " ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status, \
+         error = excluded.error, findings = excluded.findings"
     );
     clause!(
         jobs,
         "",
-        insert!(tenant, id, run, bank, open),
-        " ON CONFLICT (tenant, id) DO UPDATE SET open = excluded.open"
+        insert!(tenant, id, run, bank, open, closed_at, closed_by, verdict),
+        " ON CONFLICT (tenant, id) DO UPDATE SET open = excluded.open, closed_at = excluded.closed_at, \
+         closed_by = excluded.closed_by, verdict = excluded.verdict"
     );
     clause!(
         work,
         "",
         insert!(run, node, since, changed_at, lease, worker, tenant, queue),
         " ON CONFLICT (run, node) DO UPDATE SET since = excluded.since, changed_at = excluded.changed_at, \
-         lease = excluded.lease, worker = excluded.worker, queue = excluded.queue"
+         lease = excluded.lease, worker = excluded.worker, tenant = excluded.tenant, queue = excluded.queue"
     );
     clause!(
         work_gone,
@@ -210,6 +214,18 @@ fn one_statement(rows: &Rows) -> QueryBuilder<Postgres> {
     );
     clause!(timers, "", insert!(run, due), " ON CONFLICT (run) DO UPDATE SET due = excluded.due");
     clause!(timers_gone, "DELETE FROM timers USING ", arrays!(0), " AS gone (run) WHERE timers.run = gone.run");
+    clause!(
+        findings,
+        "",
+        insert!(tenant, id, status, body),
+        " ON CONFLICT (tenant, id) DO UPDATE SET status = excluded.status, body = excluded.body"
+    );
+    clause!(
+        finding_statuses,
+        "UPDATE findings SET status = new.status FROM ",
+        arrays!(0, 1, 2),
+        " AS new (tenant, id, status) WHERE findings.tenant = new.tenant AND findings.id = new.id"
+    );
     // The main statement runs first, so the fence is passed before any other row is locked.
     sql.push(" ");
     insert!(events: run, seq, body);
@@ -223,6 +239,15 @@ async fn write_in_transaction(transaction: &DatabaseTransaction, rows: Rows) -> 
     upsert(transaction, rows.jobs).await?;
     upsert(transaction, rows.work).await?;
     upsert(transaction, rows.timers).await?;
+    upsert(transaction, rows.findings).await?;
+    for (tenant, id, status) in rows.finding_statuses {
+        let this = Expr::col(finding::Column::Tenant).eq(tenant).and(Expr::col(finding::Column::Id).eq(id));
+        finding::Entity::update_many()
+            .col_expr(finding::Column::Status, status.into())
+            .filter(this)
+            .exec(transaction)
+            .await?;
+    }
     // One run at a time, because SQLite scans the table for a list of pairs.
     for of_run in rows.work_gone.chunk_by(|a, b| a.0 == b.0).flat_map(|of_run| of_run.chunks(PER_STATEMENT)) {
         let nodes = Expr::col(work::Column::Node).is_in(of_run.iter().map(|(_, node)| node));

@@ -59,6 +59,9 @@ entity!(
         pub id: Uuid,
         pub created_at: i64,
         pub ended_at: Option<i64>,
+        pub findings: i64,
+        /// It is a mission's, and no mere job or call.
+        pub listed: bool,
         pub tenant: String,
         pub name: String,
         pub started_by: String,
@@ -76,6 +79,10 @@ entity!(
         pub run: Uuid,
         pub bank: Uuid,
         pub open: bool,
+        pub closed_at: Option<i64>,
+        /// Also `None` for a job that its node closed.
+        pub closed_by: Option<String>,
+        pub verdict: Option<String>,
     }
 );
 
@@ -94,6 +101,19 @@ entity!(
         pub worker: Option<Uuid>,
         pub tenant: String,
         pub queue: Option<String>,
+    }
+);
+
+entity!(
+    finding, "findings" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub tenant: String,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub id: String,
+        /// A `gibson.types.v1.FindingStatus`.
+        pub status: i32,
+        /// A JSON object, as its finder gave it.
+        pub body: Vec<u8>,
     }
 );
 

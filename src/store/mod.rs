@@ -6,12 +6,14 @@ mod blobs;
 mod cache;
 mod catalog;
 mod catalogs;
+mod claims;
 mod clock;
 mod commit;
 mod dialect;
 mod enrolments;
 mod entity;
 mod error;
+mod findings;
 mod history;
 #[path = "../../migrations/mod.rs"]
 mod migrations;
@@ -36,6 +38,7 @@ pub use commit::{Capacity, Notice, Notices, Seat};
 pub use dialect::Location;
 pub use enrolments::Enrolment;
 pub use error::{Error, Result};
+pub use findings::Finding;
 pub use queries::{JobFilter, RunFilter, RunSummary};
 use sea_orm::DatabaseConnection;
 use tokio::{sync::mpsc, task::JoinSet};
@@ -63,6 +66,7 @@ pub struct Store {
     plans: plans::Plans,
     catalogs: catalogs::Catalogs,
     wake: wake::Wake,
+    claimers: claims::Claimers,
     inbox: mpsc::Sender<commit::Message>,
 }
 
@@ -78,6 +82,7 @@ impl Store {
             plans: Mutex::default(),
             catalogs: Mutex::default(),
             wake: wake::Wake::default(),
+            claimers: claims::Claimers::default(),
             inbox,
         });
         tasks.spawn(commit::CommitLoop::run(store.clone(), messages));

@@ -19,9 +19,10 @@ impl Store {
         let definition = definition.encode_to_vec();
         let digest = blake3::hash(&definition).to_hex().to_string();
         if lock(&self.plans).get_mut(&digest).is_none() {
+            let bytes = definition.len();
             let row = entity::plan::Model { digest: digest.clone(), definition };
             dialect::insert_missing(self.writer(), vec![row]).await?;
-            self.keep_plan(&digest, plan);
+            self.keep_plan(&digest, bytes, plan);
         }
         Ok(digest)
     }
@@ -37,16 +38,17 @@ impl Store {
             return Ok(plan.clone());
         }
         let definition = self.definition(digest).await?;
+        let bytes = definition.encoded_len();
         let compiled =
             tokio::task::spawn_blocking(move || plan::compile(&definition)).await.map_err(Error::unreadable)?;
         let plan = Arc::new(compiled.map_err(|problems| Error::Unreadable(format!("mission {digest}: {problems:?}")))?);
-        self.keep_plan(digest, plan.clone());
+        self.keep_plan(digest, bytes, plan.clone());
         Ok(plan)
     }
 
-    fn keep_plan(&self, digest: &str, plan: Arc<Plan>) {
+    fn keep_plan(&self, digest: &str, bytes: usize, plan: Arc<Plan>) {
         let mut plans = lock(&self.plans);
         plans.trim();
-        plans.insert(digest.to_owned(), plan.nodes.len(), plan);
+        plans.insert(digest.to_owned(), plan.nodes.len(), bytes, plan);
     }
 }

@@ -77,7 +77,7 @@ impl Store {
 
     async fn find_waiting_work(&self) -> Result<()> {
         let mut by_tenant = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (tenant, queue) in self.wake.served_lanes() {
+        for (tenant, queue) in self.wake.served_lanes().into_iter().chain(self.claimers.lanes()) {
             by_tenant.entry(tenant).or_default().insert(queue.to_string(), queue);
         }
         let mut found = Vec::new();
@@ -99,6 +99,7 @@ impl Store {
                 }
             }
         }
+        self.claimers.wake(found.iter().map(|backlog| backlog.lane.clone()));
         if found.is_empty() { Ok(()) } else { self.report_backlog(found).await }
     }
 

@@ -42,6 +42,7 @@ impl Store {
         let position = Expr::tuple([Expr::col(run::Column::CreatedAt), Expr::col(run::Column::Id)]);
         let query = run::Entity::find()
             .filter(run::Column::Tenant.eq(&**tenant))
+            .filter(run::Column::Listed.eq(true))
             .apply_if(filter.name, |query, name| query.filter(run::Column::Name.eq(name)))
             .apply_if(filter.status, |query, status| query.filter(run::Column::Status.eq(status.to_string())))
             .apply_if(filter.before, |query, (at, id)| {
@@ -72,6 +73,12 @@ impl Store {
             open.extend(rows.into_iter().filter(|row| row.open).map(|row| JobId(row.id)));
         }
         Ok(open)
+    }
+
+    /// Whether this is the run of a mission of this tenant.
+    pub async fn is_listed(&self, tenant: &Tenant, id: RunId) -> Result<bool> {
+        let row = run::Entity::find_by_id(id.0).one(self.reader()).await?;
+        Ok(row.is_some_and(|row| row.listed && row.tenant == **tenant))
     }
 
     pub async fn run_of_job(&self, tenant: &Tenant, job: JobId) -> Result<Option<RunId>> {

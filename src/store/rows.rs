@@ -1,16 +1,18 @@
 //! The rows that one commit writes, derived from what the engine decided.
 
+use std::collections::{BTreeMap, HashSet};
+
 use uuid::Uuid;
 
 use super::{
-    NewBlob,
-    entity::{blob, event, job, run, timer, work},
+    Attachments,
+    entity::{blob, event, finding, job, run, timer, work},
     history,
 };
 use crate::{
-    engine::{Changes, Run, Status, WorkState},
+    engine::{Changes, Event, NodeEvent, Note, Purpose, Run, Status, WorkState},
     plan::NodeIndex,
-    types::Timestamp,
+    types::{JobId, Timestamp},
 };
 
 /// Runs must be added in the order of their ids, so that replicas take the fences in one order.
@@ -24,15 +26,19 @@ pub struct Rows {
     pub work_gone: Vec<(Uuid, String)>,
     pub timers: Vec<timer::Model>,
     pub timers_gone: Vec<(Uuid,)>,
+    pub findings: Vec<finding::Model>,
+    /// Each a tenant, an id and a status.
+    pub finding_statuses: Vec<(String, String, i32)>,
 }
 
 /// A run's changes since its last commit.
 #[derive(Debug)]
 pub struct Uncommitted {
     pub changes: Changes,
-    pub blobs: Vec<NewBlob>,
+    pub attachments: Attachments,
     stored_seq: u64,
     stored_status: Status,
+    stored_findings: usize,
     stored_deadline: Option<Timestamp>,
 }
 
@@ -41,9 +47,10 @@ impl Uncommitted {
     pub fn of(run: &Run) -> Self {
         Self {
             changes: Changes::default(),
-            blobs: Vec::new(),
+            attachments: Attachments::default(),
             stored_seq: run.seq,
             stored_status: run.status,
+            stored_findings: run.findings,
             stored_deadline: run.next_deadline(),
         }
     }
@@ -65,11 +72,14 @@ impl Rows {
             seq: uncommitted.first_seq() as i64,
             body: history::encode(changes, now),
         });
-        self.blobs.extend(uncommitted.blobs.iter().flat_map(|blob| blob.rows(run.id)));
-        if run.status != uncommitted.stored_status {
+        self.blobs.extend(uncommitted.attachments.blobs.iter().flat_map(|blob| blob.rows(run.id)));
+        if uncommitted.stored_seq == 0
+            || (run.status, run.findings) != (uncommitted.stored_status, uncommitted.stored_findings)
+        {
             self.runs.push(run_row(run));
         }
-        self.jobs.extend(changes.jobs.iter().filter_map(|&index| job_row(run, index)));
+        self.jobs.extend(changes.jobs.iter().filter_map(|&job| job_row(run, job)));
+        self.add_findings(run, uncommitted);
         for &index in &changes.work {
             match work_row(run, index) {
                 Some(row) => self.work.push(row),
@@ -82,6 +92,38 @@ impl Rows {
             None => self.timers_gone.push((id,)),
         }
     }
+
+    /// Of the findings that came with its commands, those that the run kept; and what its accomplished jobs changed.
+    fn add_findings(&mut self, run: &Run, uncommitted: &Uncommitted) {
+        let tenant = &run.origin.tenant;
+        if !uncommitted.attachments.findings.is_empty() {
+            let kept = uncommitted.changes.events.iter().flat_map(|event| match event {
+                Event::Node(_, NodeEvent::Note(Note::Found(findings))) => findings.as_slice(),
+                _ => &[],
+            });
+            let kept: HashSet<_> = kept.map(|found| &found.id).collect();
+            let findings = uncommitted.attachments.findings.iter().filter(|finding| kept.contains(&finding.id));
+            self.findings.extend(findings.map(|finding| finding.row(tenant)));
+        }
+        let closed = uncommitted.changes.jobs.iter().filter_map(|&job| run.job(job)).map(|(_, _, job)| job);
+        let changes = closed.filter(|job| job.is_accomplished()).flat_map(|job| &job.finding_changes);
+        self.finding_statuses.extend(changes.map(|(id, status)| (tenant.to_string(), id.clone(), *status)));
+    }
+
+    /// Leaves one change for each finding, which is all that one statement may make to a row.
+    pub fn merged(mut self) -> Self {
+        let mut findings: BTreeMap<_, _> =
+            self.findings.drain(..).map(|row| ((row.tenant.clone(), row.id.clone()), row)).collect();
+        let statuses: BTreeMap<_, _> =
+            self.finding_statuses.drain(..).map(|(tenant, id, status)| ((tenant, id), status)).collect();
+        for (key, status) in statuses {
+            match findings.get_mut(&key) {
+                Some(row) => row.status = status,
+                None => self.finding_statuses.push((key.0, key.1, status)),
+            }
+        }
+        Self { findings: findings.into_values().collect(), ..self }
+    }
 }
 
 fn run_row(run: &Run) -> run::Model {
@@ -89,6 +131,8 @@ fn run_row(run: &Run) -> run::Model {
         id: run.id.0,
         created_at: run.created_at.0,
         ended_at: run.ended_at.map(|at| at.0),
+        findings: run.findings as i64,
+        listed: run.origin.purpose == Purpose::Mission,
         tenant: run.origin.tenant.to_string(),
         name: run.plan.name.clone(),
         started_by: run.origin.by.to_string(),
@@ -97,8 +141,8 @@ fn run_row(run: &Run) -> run::Model {
     }
 }
 
-fn job_row(run: &Run, index: NodeIndex) -> Option<job::Model> {
-    let job = run.nodes[index].job.as_ref()?;
+fn job_row(run: &Run, id: JobId) -> Option<job::Model> {
+    let (index, _, job) = run.job(id)?;
     let bank = run.job_spec(index)?.1.id.0;
     Some(job::Model {
         tenant: run.origin.tenant.to_string(),
@@ -106,26 +150,33 @@ fn job_row(run: &Run, index: NodeIndex) -> Option<job::Model> {
         run: run.id.0,
         bank,
         open: job.closing.is_none(),
+        closed_at: job.closed_at.map(|at| at.0),
+        closed_by: job.closing.as_ref().and_then(|closing| Some(closing.by.as_ref()?.to_string())),
+        verdict: job.closing.as_ref().map(|closing| closing.verdict.to_string()),
     })
 }
 
-/// Work that is waiting to be tried again has a timer instead of a row.
+/// Work that waits to be tried again, or for its run to be resumed, has no row.
 fn work_row(run: &Run, index: NodeIndex) -> Option<work::Model> {
     let node = &run.nodes[index];
     let work = node.work.as_ref()?;
-    let (lease, worker, queue) = match work.state {
-        WorkState::Queued => (None, None, Some(run.queue(index)?.to_string())),
-        WorkState::Leased { lease, holder } => (Some(lease.into()), Some(holder.worker.0), None),
+    let (lease, worker, tenant, queue) = match work.state {
+        WorkState::Queued => {
+            run.waiting_in(index).map(|(tenant, queue)| (None, None, tenant, Some(queue.to_string())))?
+        }
+        WorkState::Leased { lease, holder } => {
+            (Some(lease.into()), Some(holder.worker.0), run.origin.tenant.clone(), None)
+        }
         WorkState::Delayed { .. } => return None,
     };
     Some(work::Model {
         run: run.id.0,
         node: run.plan.nodes[index].id.to_string(),
-        since: node.started_at?.0,
+        since: run.seniority(index).0,
         changed_at: work.changed_at.0,
         lease,
         worker,
-        tenant: run.origin.tenant.to_string(),
+        tenant: tenant.to_string(),
         queue,
     })
 }

@@ -1,5 +1,7 @@
 //! Finds work and jobs that have lost what they depend on: a worker, any worker at all, or their bank.
 
+use std::collections::HashSet;
+
 use sea_orm::{
     ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
     sea_query::{Expr, SelectStatement},
@@ -21,6 +23,7 @@ use crate::{
 impl Store {
     pub(super) async fn sweep(&self) -> Result<()> {
         self.abandon_jobs_of_deleted_banks().await?;
+        self.unseat_jobs_of_absent_members().await?;
         // A restart or an outage silences every worker, and must fail nothing.
         if self.clock.may_expire(self.settings.lease) {
             let now = self.now();
@@ -50,6 +53,24 @@ impl Store {
         Ok(())
     }
 
+    /// Work that waits for one member goes back to its bank once that member is gone.
+    async fn unseat_jobs_of_absent_members(&self) -> Result<()> {
+        let rows = work::Entity::find()
+            .filter(work::Column::Queue.is_not_null())
+            .filter(work::Column::Queue.starts_with("member/"));
+        let rows = rows.all(self.reader()).await?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let members = member::Entity::find().select_only().column(member::Column::Id).into_tuple::<Uuid>();
+        let members: HashSet<_> = members.all(self.reader()).await?.into_iter().collect();
+        let orphans = rows.into_iter().filter_map(|row| match row.queue?.parse().ok()? {
+            Queue::Member(member) | Queue::Seated(member) if members.contains(&member.0) => None,
+            queue => Some((RunId(row.run), Command::Unserved { node: row.node.parse().ok()?, queue })),
+        });
+        self.command_all(orphans).await
+    }
+
     /// Work may wait for a busy worker as long as it takes, but only `worker_wait` for one to exist.
     async fn fail_unserved_work(&self, now: Timestamp) -> Result<()> {
         let long_ago = (now - self.settings.worker_wait).0;
@@ -58,7 +79,9 @@ impl Store {
         if !forgotten.is_empty() {
             worker::Entity::delete_many().filter(worker::Column::ExpiresAt.lt(long_ago)).exec(self.writer()).await?;
         }
-        let overdue = work::Entity::find().filter(work::Column::Queue.is_not_null());
+        let overdue = work::Entity::find()
+            .filter(work::Column::Queue.is_not_null())
+            .filter(work::Column::Queue.not_like("member/%"));
         let overdue = overdue.filter(work::Column::ChangedAt.lt(long_ago));
         let lanes = overdue.clone().select_only().columns([work::Column::Tenant, work::Column::Queue]).distinct();
         for (tenant, name) in lanes.into_tuple::<(String, String)>().all(self.reader()).await? {

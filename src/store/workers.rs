@@ -34,7 +34,7 @@ impl Store {
             subject: subject.to_string(),
             queues: queues.iter().map(Queue::to_string).collect::<Vec<_>>().join(" "),
         };
-        dialect::upsert(self.writer(), vec![row]).await
+        dialect::upsert(self.writer(), vec![row]).await.inspect_err(|_| self.clock.lose_touch())
     }
 
     /// Whose token the worker linked with.

@@ -8,6 +8,10 @@ pub const NODES: usize = 20_000;
 pub const NESTING: usize = 32;
 /// A node's output, a report, a reply, or a message to an agent.
 pub const OUTPUT_BYTES: usize = 16 * MIB;
+/// The outputs that one reply shows, one piece of work reads, or one retry keeps.
+pub const RUN_OUTPUTS_BYTES: u64 = 256 * MIB as u64;
+/// In one output.
+pub const FINDINGS: usize = 10_000;
 /// All the parts of one checkpoint, and the expanded size of a bundle.
 pub const CHECKPOINT_BYTES: u64 = 512 * MIB as u64;
 /// One piece of an upload or download, and the largest part that travels inside a result.

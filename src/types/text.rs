@@ -15,6 +15,8 @@ pub fn line(text: &str, max_chars: usize) -> String {
 
 /// The candidate that `typed` most likely meant, if one is close.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(typed, candidate), candidate));
+    // Comparing costs the product of the lengths, and nothing this long is a slip of the hand.
+    let candidates = candidates.into_iter().filter(|_| typed.len() <= 256);
+    let scored = candidates.map(|candidate| (strsim::jaro_winkler(typed, candidate), candidate));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }

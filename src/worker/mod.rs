@@ -139,6 +139,6 @@ fn hello(id: WorkerId, config: &Config) -> Hello {
         tools: tools.collect(),
         agents: config.agents.iter().map(|(name, agent)| offer(name, &agent.program)).collect(),
         slots: config.worker.slots.unwrap_or(cores.max(4)),
-        held: Vec::new(),
+        ..Hello::default()
     }
 }

@@ -14,7 +14,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 use serde_json::{Map, json};
 use uuid::Uuid;
 
-const HOLDER: Holder = Holder { worker: WorkerId(Uuid::nil()), member: None };
+const HOLDER: Holder = Holder { worker: WorkerId(Uuid::nil()), member: None, external: false };
 const MAX_PASSES: usize = 3;
 const MAX_TURNS: u32 = 2;
 
@@ -75,16 +75,8 @@ impl World {
         let plan = plan::load(&json!({"name": "random", "nodes": Map::from_iter(nodes)}).to_string()).unwrap().plan;
         let (name, stale_limit) = ("bank".parse().unwrap(), Duration::from_secs(90 * 60));
         let bank = BankBinding { id: BankId(Uuid::nil()), name, agent: "agent".parse().unwrap(), stale_limit };
-        let origin = Origin {
-            tenant: Tenant::default(),
-            by: "user/test".parse().unwrap(),
-            role: Role::Admin,
-            plan: String::new(),
-            variables: BTreeMap::new(),
-            banks: BTreeMap::from([("bank".to_owned(), bank)]),
-            protections: BTreeMap::new(),
-            revision: 0,
-        };
+        let origin = Origin::new(Tenant::default(), "user/test".parse().unwrap(), Role::Admin, String::new(), 0);
+        let origin = Origin { banks: BTreeMap::from([("bank".to_owned(), bank)]), ..origin };
         let run = Run::new(RunId(Uuid::nil()), Arc::new(origin), Arc::new(plan));
         let mut world = Self { run, now: Timestamp(1), stored: Vec::new(), results: Vec::new() };
         let mut changes = Changes::default();
@@ -135,7 +127,7 @@ impl World {
             }
             WorkState::Queued => {
                 let (node, queue) = (self.run.plan.nodes[index].id.clone(), self.run.queue(index).unwrap());
-                self.decide(None, &Command::Lease { node, queue, holder: HOLDER });
+                self.decide(None, &Command::Lease { node, queue, holder: HOLDER, within: None });
             }
             WorkState::Leased { lease, .. } => {
                 let result = Command::Finish {
@@ -157,7 +149,7 @@ impl World {
         let (commit, name) = (|n: u32| format!("{n:040x}").parse().unwrap(), "api".parse().unwrap());
         match (step, action) {
             (_, Move::Fail { retryable }) => Outcome::Failed { message: "it broke".into(), retryable },
-            (Step::Call, _) => Outcome::Output("1".into()),
+            (Step::Call | Step::Guard | Step::Evaluate, _) => Outcome::Output("1".into()),
             (Step::Turn, _) => {
                 let head = RepositoryHead {
                     name,

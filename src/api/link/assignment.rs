@@ -96,7 +96,7 @@ impl Link {
             needs.secrets.extend(spec.credential_names.iter().map(String::as_str));
         }
         let work = match brief.step {
-            Step::Turn | Step::Call => Work::Turn(muster::Turn {
+            Step::Turn | Step::Call | Step::Guard | Step::Evaluate => Work::Turn(muster::Turn {
                 job_id,
                 agent: agent.map(ToString::to_string).unwrap_or_default(),
                 number: job.turns + 1,

@@ -9,6 +9,7 @@ use crate::{
     auth::Caller,
     engine::{Protection, Queue},
     proto::muster,
+    store::{Bank, Capacity},
     types::{MemberId, Name, WorkId, WorkerId},
 };
 
@@ -17,6 +18,8 @@ pub struct Worker {
     pub tools: BTreeMap<Name, muster::Offer>,
     pub agents: BTreeMap<Name, muster::Offer>,
     pub slots: u32,
+    pub site: Option<Name>,
+    pub only_site: bool,
 }
 
 impl Worker {
@@ -34,13 +37,19 @@ impl Worker {
             tools: by_name("tools", hello.tools)?,
             agents: by_name("agents", hello.agents)?,
             slots: hello.slots,
+            site: parse_optional("site", &hello.site)?,
+            only_site: hello.only_site,
         })
     }
 
-    /// The queues that share its slots.
-    pub fn queues(&self) -> Vec<Queue> {
-        let tools = self.tools.keys().cloned().map(Queue::of_tool);
-        tools.chain(self.agents.keys().cloned().map(Queue::Delivery)).collect()
+    /// What it can take besides its members' turns, given the banks that use its agents.
+    pub fn capacity(&self, banks: &[&Bank]) -> Capacity {
+        let (tools, agents) =
+            (self.tools.keys().cloned().map(Queue::of_tool), self.agents.keys().cloned().map(Queue::of_agent));
+        let deliveries = banks.iter().map(|bank| Queue::Delivery(bank.id));
+        let spills = banks.iter().filter(|bank| bank.spill).map(|bank| Queue::Bank(bank.id));
+        let queues = tools.chain(agents).chain(deliveries).chain(spills).collect();
+        Capacity { slots: self.slots, queues, seats: Vec::new(), site: self.site.clone(), only_site: self.only_site }
     }
 }
 

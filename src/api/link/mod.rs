@@ -6,8 +6,8 @@
 mod assignment;
 mod hello;
 mod presence;
-mod prompt;
-mod result;
+pub(super) mod prompt;
+pub(super) mod result;
 
 use std::{collections::HashMap, convert::Infallible, sync::Mutex, time::Duration};
 
@@ -112,7 +112,9 @@ impl Link {
         while let Some(message) = next(&self.ops, &mut inbound).await? {
             match message {
                 Inbound::Result(result) => {
-                    self.finish(parse("work_id", &result.work_id)?, result::read(result.outcome)).await?
+                    let work: WorkId = parse("work_id", &result.work_id)?;
+                    let mask = self.ops.mask(&self.caller.tenant).await?;
+                    self.finish(work, result::read(&self.ops.store, work.run, &mask, result.outcome).await?).await?;
                 }
                 Inbound::Heartbeat(heartbeat) => drop(heartbeats.send_replace(heartbeat)),
                 Inbound::Goodbye(_) => self.leave().await?,

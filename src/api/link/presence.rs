@@ -18,7 +18,7 @@ impl Link {
     pub(super) async fn arrive(&self) -> Result<()> {
         let (store, worker) = (&self.ops.store, self.worker.id);
         let held = lock(&self.held).clone();
-        let holders = held.iter().map(|(&work, &member)| (work, Holder { worker, member })).collect();
+        let holders = held.iter().map(|(&work, &member)| (work, Holder { worker, member, external: false })).collect();
         store.attach(self.caller.tenant.clone(), worker, holders, self.notices.clone()).await?;
         let catalog = store.edit_catalog(&self.caller.tenant, &self.caller.principal, |edit| {
             for (name, tool) in &self.worker.tools {
@@ -76,12 +76,19 @@ impl Link {
     }
 
     fn banks<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Bank> {
-        catalog.banks.values().map(|bank| &**bank).filter(|bank| self.worker.agents.contains_key(&bank.agent)).collect()
+        catalog
+            .banks
+            .values()
+            .map(|bank| &**bank)
+            .filter(|bank| !bank.external && self.worker.agents.contains_key(&bank.agent))
+            .collect()
     }
 
     async fn extend_leases(&self, catalog: &Catalog) -> Result<()> {
-        let mut queues = self.worker.queues();
-        queues.extend(self.banks(catalog).iter().map(|bank| Queue::Bank(bank.id)));
+        let banks = self.banks(catalog);
+        let capacity = self.worker.capacity(&banks);
+        let queues = capacity.queues.iter().cloned().chain(banks.iter().map(|bank| Queue::Bank(bank.id)));
+        let queues: Vec<_> = queues.flat_map(|queue| capacity.forms_of(queue)).collect();
         Ok(self.ops.store.heartbeat(&self.caller.tenant, self.worker.id, &self.caller.principal, &queues).await?)
     }
 
@@ -89,8 +96,9 @@ impl Link {
         let leaving = self.leaving.lock().await;
         if !*leaving {
             let busy: HashSet<_> = lock(&self.held).values().flatten().copied().collect();
-            let seats = self.ops.store.seat_members(self.worker.id, &self.banks(catalog), &busy).await?;
-            let capacity = Capacity { slots: self.worker.slots, queues: self.worker.queues(), seats };
+            let banks = self.banks(catalog);
+            let seats = self.ops.store.seat_members(self.worker.id, &banks, &busy).await?;
+            let capacity = Capacity { seats, ..self.worker.capacity(&banks) };
             self.ops.store.offer(self.worker.id, self.notices.clone(), capacity).await?;
         }
         Ok(())

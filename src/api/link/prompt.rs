@@ -8,11 +8,11 @@ use tonic::Status;
 
 use crate::{
     api::{error::Result, view},
-    engine::{Brief, Job, Judgement},
-    plan::{FillError, JobSpec, JsonTemplate, NodeIndex, Scope},
+    engine::{self, Brief, Job, Judgement, Step},
+    plan::{FillError, JobSpec, JsonTemplate, NodeIndex, NodeKind, Scope, Template},
     proto::gibson::job::v1::DeliverableKind,
     store::Store,
-    types::{CommitId, JobId, Name, NodeId, limits},
+    types::{CommitId, JobId, Name, limits},
 };
 
 /// A brief, with the outputs that it names read from the store.
@@ -21,6 +21,8 @@ pub struct Prompt<'a> {
     brief: &'a Brief,
     /// As JSON.
     outputs: BTreeMap<NodeIndex, String>,
+    /// The World nodes that a job is given, as JSON by id.
+    world: Vec<(&'a str, String)>,
 }
 
 /// What a verifier is asked.
@@ -29,20 +31,20 @@ struct Question<'a> {
     job_id: JobId,
     goal: String,
     pass: usize,
-    inputs: Vec<&'a NodeId>,
-    input_values: BTreeMap<&'a NodeId, &'a RawValue>,
+    inputs: Vec<&'a str>,
+    input_values: BTreeMap<&'a str, &'a RawValue>,
     deliverables: Vec<Planned<'a>>,
     commits: BTreeMap<&'a Name, &'a CommitId>,
 }
 
-/// What will be delivered if the work passes.
+/// What will be delivered if the work passes, or what an external member has pushed already.
 #[derive(Serialize)]
 struct Planned<'a> {
     kind: i32,
     r#ref: String,
-    url: &'static str,
-    repository: &'a Name,
-    commit: &'a CommitId,
+    url: &'a str,
+    repository: &'a str,
+    commit: &'a str,
 }
 
 fn within_limit(what: &str, text: String) -> Result<String> {
@@ -55,11 +57,27 @@ fn within_limit(what: &str, text: String) -> Result<String> {
 
 impl<'a> Prompt<'a> {
     pub async fn read(store: &'a Arc<Store>, brief: &'a Brief) -> Result<Self> {
+        if brief.outputs.values().map(view::output_bytes).sum::<u64>() > limits::RUN_OUTPUTS_BYTES {
+            let limit = limits::RUN_OUTPUTS_BYTES >> 20;
+            return Err(Status::resource_exhausted(format!(
+                "the outputs that it reads exceed the limit of {limit} MiB"
+            )));
+        }
+        let mut world = Vec::new();
+        if let (NodeKind::Job(spec), Step::Turn | Step::Verify) = (&brief.plan.nodes[brief.node].kind, brief.step) {
+            for id in &spec.world_nodes {
+                let json = view::world_json(store, &brief.origin.tenant, id).await?;
+                world.push((
+                    id.as_str(),
+                    json.ok_or_else(|| Status::not_found(format!("the World has no node `{id}`")))?,
+                ));
+            }
+        }
         let mut outputs = BTreeMap::new();
         for (&node, output) in &brief.outputs {
             outputs.insert(node, view::output_json(store, brief.id.run, output).await?);
         }
-        Ok(Self { store, brief, outputs })
+        Ok(Self { store, brief, outputs, world })
     }
 
     /// Parses only the outputs that a template reaches into.
@@ -78,39 +96,54 @@ impl<'a> Prompt<'a> {
     }
 
     pub fn tool_input(&self, input: &JsonTemplate) -> Result<String> {
-        Ok(self.fill(input.nodes(), |scope| input.fill(scope))?.to_string())
-    }
-
-    fn goal(&self, spec: &JobSpec) -> Result<String> {
-        self.fill(spec.goal.nodes(), |scope| spec.goal.fill(scope))
-    }
-
-    fn inputs(&self, spec: &JobSpec) -> impl Iterator<Item = (&NodeId, &str)> {
-        spec.from_nodes
-            .iter()
-            .filter_map(|node| Some((&self.brief.plan.nodes[*node].id, self.outputs.get(node)?.as_str())))
-    }
-
-    /// The goal and the inputs until a turn has been kept, and then the last report.
-    pub async fn message(&self, spec: &JobSpec, job: &Job) -> Result<String> {
-        let mut message = String::new();
-        if job.checkpoint.is_none() {
-            message = self.goal(spec)?;
-            if !spec.context.is_empty() {
-                write!(message, "\n\n## Context\n\n{}", serde_json::json!(spec.context)).ok();
-            }
-            for (node, json) in self.inputs(spec) {
-                write!(message, "\n\n## Output of node {node}\n\n{json}").ok();
-            }
-            message = within_limit("the job's goal with its inputs", message)?;
+        match &self.brief.origin.input {
+            Some(verbatim) => Ok(verbatim.to_string()),
+            None => Ok(self.fill(input.nodes(), |scope| input.fill(scope))?.to_string()),
         }
-        let Some(judgement) = job.passes.last().map(|pass| &pass.judgement) else { return Ok(message) };
-        let mut parts = vec![message];
-        if let Some(report) = judgement.text() {
-            parts.push(self.store.read_text(self.brief.id.run, report).await?.to_string());
+    }
+
+    /// A job's or an agent node's.
+    pub fn goal(&self, goal: &Template) -> Result<String> {
+        match &self.brief.origin.input {
+            Some(verbatim) => Ok(verbatim.to_string()),
+            None => self.fill(goal.nodes(), |scope| goal.fill(scope)),
+        }
+    }
+
+    /// Each as a heading, an id and JSON.
+    fn inputs(&self, spec: &JobSpec) -> impl Iterator<Item = (&'static str, &str, &str)> {
+        let outputs = spec.from_nodes.iter().filter_map(|node| {
+            Some(("Output of node", &*self.brief.plan.nodes[*node].id, self.outputs.get(node)?.as_str()))
+        });
+        outputs.chain(self.world.iter().map(|(id, json)| ("World node", *id, json.as_str())))
+    }
+
+    /// A job's first message: its goal, context and inputs.
+    pub fn opening(&self, spec: &JobSpec) -> Result<String> {
+        let mut message = self.goal(&spec.goal)?;
+        if !spec.context.is_empty() {
+            write!(message, "\n\n## Context\n\n{}", serde_json::json!(spec.context)).ok();
+        }
+        for (heading, id, json) in self.inputs(spec) {
+            write!(message, "\n\n## {heading} {id}\n\n{json}").ok();
+        }
+        within_limit("the job's goal with its inputs", message)
+    }
+
+    /// What the turn is given: the opening until a turn has been kept, and then a report or someone's input.
+    pub async fn message(&self, spec: &JobSpec, job: &Job) -> Result<String> {
+        let mut parts = vec![if job.checkpoint.is_none() { self.opening(spec)? } else { String::new() }];
+        let judgement = job.passes.last().map(|pass| &pass.judgement).filter(|_| job.prompt == engine::Prompt::Report);
+        let said = if let engine::Prompt::Input(input) = &job.prompt {
+            Some(&input.text)
+        } else {
+            judgement.and_then(Judgement::text)
+        };
+        if let Some(said) = said {
+            parts.push(self.store.read_text(self.brief.id.run, said).await?.to_string());
         }
         // A report that is empty, or that says "pass", would leave the agent wondering why it is back.
-        if let (Judgement::Rejected(report), Some(acceptance)) = (judgement, &spec.acceptance) {
+        if let (Some(Judgement::Rejected(report)), Some(acceptance)) = (judgement, &spec.acceptance) {
             if report.pass {
                 parts.push(format!("The work scored {}, and needs {}.", report.score, acceptance.passing_score));
             } else if report.text.start().trim().is_empty() {
@@ -122,23 +155,31 @@ impl<'a> Prompt<'a> {
     }
 
     pub fn question(&self, spec: &JobSpec, job: &Job) -> Result<String> {
-        let values = self.inputs(spec).map(|(node, json)| serde_json::from_str(json).map(|value| (node, value)));
+        let values = self.inputs(spec).map(|(_, node, json)| serde_json::from_str(json).map(|value| (node, value)));
         let planned = job.to_deliver(spec).map(|(repository, commit)| Planned {
             kind: DeliverableKind::PushBranch.into(),
             r#ref: job.id.branch(),
             url: "",
             repository: &repository.name,
-            commit,
+            commit: commit.as_str(),
+        });
+        let reported = job.reported.iter().map(|(reported, _)| Planned {
+            kind: if reported.merge_request { DeliverableKind::MergeRequest } else { DeliverableKind::PushBranch }
+                .into(),
+            r#ref: reported.reference.clone(),
+            url: &reported.url,
+            repository: &reported.repository,
+            commit: &reported.commit,
         });
         let question = Question {
             job_id: job.id,
-            goal: self.goal(spec)?,
+            goal: self.goal(&spec.goal)?,
             pass: job.passes.len() + 1,
-            inputs: self.inputs(spec).map(|(node, _)| node).collect(),
+            inputs: self.inputs(spec).map(|(_, id, _)| id).collect(),
             input_values: values
                 .collect::<std::result::Result<_, _>>()
                 .map_err(|error| Status::data_loss(error.to_string()))?,
-            deliverables: planned.collect(),
+            deliverables: planned.chain(reported).collect(),
             commits: job.checkpoint.as_ref().map(|checkpoint| checkpoint.heads()).unwrap_or_default(),
         };
         Ok(serde_json::to_string(&question).expect("all keys are text"))

@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
+use serde_json::{Value, value::RawValue};
+
 use super::hello;
 use crate::{
+    api::view::finding,
     engine::{Blob, Deliverable, Outcome, Report, RepositoryHead, Text, TurnOutcome},
     proto::muster::{self, new_part::Content, work_result::Outcome as Reported},
-    store::Attachments,
-    types::{Score, limits, text},
+    store::{self, Attachments, Store},
+    types::{Mask, RunId, Score, limits, text},
 };
 
 const ERROR_CHARS: usize = 16_384;
@@ -21,48 +24,83 @@ struct ReportShape {
     report: Option<String>,
 }
 
-pub fn read(reported: Option<Reported>) -> (Outcome, Attachments) {
-    let mut reader = Reader(Attachments::default());
-    match reader.outcome(reported) {
-        Ok(outcome) => (outcome, reader.0),
-        Err(problem) => (Outcome::Failed { message: problem.to_string(), retryable: false }, Attachments::default()),
-    }
+#[derive(Deserialize)]
+struct WithFindings<'a> {
+    #[serde(borrow)]
+    findings: Vec<&'a RawValue>,
 }
 
-struct Reader(Attachments);
+/// Secrets are masked in every text. It fails only if the store cannot be asked about an uploaded part.
+pub async fn read(
+    store: &Store,
+    run: RunId,
+    mask: &Mask,
+    reported: Option<Reported>,
+) -> store::Result<(Outcome, Attachments)> {
+    let failed = |message| (Outcome::Failed { message, retryable: false }, Attachments::default());
+    let mut reader = Reader { mask, attachments: Attachments::default(), uploads: Vec::new() };
+    let outcome = match reader.outcome(reported).map_err(|problem| problem.to_string()) {
+        Ok(outcome) => outcome,
+        Err(problem) => return Ok(failed(problem)),
+    };
+    for &blob in &reader.uploads {
+        if !store.is_uploaded(run, blob).await? {
+            return Ok(failed(format!("its checkpoint names part {}, which was not uploaded", blob.id)));
+        }
+    }
+    Ok((outcome, reader.attachments))
+}
 
-impl Reader {
+struct Reader<'a> {
+    mask: &'a Mask,
+    attachments: Attachments,
+    uploads: Vec<Blob>,
+}
+
+impl Reader<'_> {
     fn outcome(&mut self, reported: Option<Reported>) -> Result<Outcome> {
         Ok(match reported.ok_or("the worker sent a result that this server does not know")? {
-            Reported::OutputJson(json) => Outcome::Output(self.output(json)?),
+            Reported::OutputJson(json) => self.output(self.mask.json(json))?,
             Reported::Turn(turn) => Outcome::Turn(self.turn(turn)?),
             Reported::Verification(verification) => Outcome::Verification {
-                report: self.report(&verification.report_json)?,
+                report: self.report(&self.mask.json(verification.report_json))?,
                 protection: hello::protection(verification.protection),
             },
             Reported::Delivery(delivery) => Outcome::Delivery {
                 deliverables: delivery.pushed.into_iter().map(deliverable).collect::<Result<_>>()?,
                 log: self.text("the delivery's log", delivery.log)?,
             },
-            Reported::Failure(failure) => {
-                Outcome::Failed { message: text::clip(&failure.message, ERROR_CHARS), retryable: failure.retryable }
-            }
+            Reported::Failure(failure) => Outcome::Failed {
+                message: text::clip(&self.mask.text(failure.message), ERROR_CHARS),
+                retryable: failure.retryable,
+            },
             Reported::Interrupted(_) => Outcome::Interrupted,
         })
     }
 
     fn text(&mut self, what: &str, text: String) -> Result<Text> {
         check_size(what, text.len())?;
-        Ok(self.0.text(text))
+        Ok(self.attachments.text(self.mask.text(text)))
     }
 
-    fn output(&mut self, json: String) -> Result<Text> {
+    fn output(&mut self, json: String) -> Result<Outcome> {
         serde_json::from_str::<IgnoredAny>(&json).map_err(|error| format!("the output is not JSON: {error}"))?;
         if json.len() > limits::OUTPUT_BYTES {
             // Plain text is measured as the tool printed it, not as JSON escapes it.
             check_size("the output", serde_json::from_str::<String>(&json).map_or(json.len(), |text| text.len()))?;
         }
-        Ok(self.0.text(json))
+        let listed = json.trim_start().starts_with('{').then(|| serde_json::from_str::<WithFindings<'_>>(&json).ok());
+        let listed = listed.flatten().map(|output| output.findings).unwrap_or_default();
+        if listed.len() > limits::FINDINGS {
+            return Err(format!("the output has more than the limit of {} findings", limits::FINDINGS).into());
+        }
+        let mut found = Vec::new();
+        for item in listed {
+            let (new, summary) = finding::new(serde_json::from_str::<Value>(item.get())?);
+            self.attachments.findings.push(new);
+            found.push(summary);
+        }
+        Ok(Outcome::OutputWithFindings(self.attachments.text(json), found))
     }
 
     fn report(&mut self, json: &str) -> Result<Report> {
@@ -82,7 +120,8 @@ impl Reader {
     }
 
     fn turn(&mut self, turn: muster::TurnResult) -> Result<TurnOutcome> {
-        let present = |text: String| (!text.is_empty()).then(|| text::clip(&text, ERROR_CHARS));
+        let mask = self.mask;
+        let present = |text: String| (!text.is_empty()).then(|| text::clip(&mask.text(text), ERROR_CHARS));
         let repositories = turn.repositories.into_iter().map(|new| {
             let (base, head) = (new.base_commit.parse()?, new.head_commit.parse()?);
             Ok(RepositoryHead { name: new.name.parse()?, base, head, bundle: self.part(new.bundle)? })
@@ -98,8 +137,11 @@ impl Reader {
 
     fn part(&mut self, part: Option<muster::NewPart>) -> Result<Option<Blob>> {
         Ok(match part.and_then(|part| part.content) {
-            Some(Content::Data(data)) => Some(self.0.blob(data)),
-            Some(Content::Uploaded(part)) => Some(Blob { id: part.id.parse()?, size: part.size }),
+            Some(Content::Data(data)) => Some(self.attachments.blob(data)),
+            Some(Content::Uploaded(part)) => {
+                self.uploads.push(Blob { id: part.id.parse()?, size: part.size });
+                self.uploads.last().copied()
+            }
             None => None,
         })
     }

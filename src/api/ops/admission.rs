@@ -42,14 +42,8 @@ pub fn admit(
     caller.stands(catalog)?;
     let actor = caller.actor();
     let origin = Origin {
-        tenant: caller.tenant.clone(),
-        by: actor.principal,
-        role: actor.role,
-        plan: digest,
         variables,
-        banks: BTreeMap::new(),
-        protections: BTreeMap::new(),
-        revision: catalog.revision,
+        ..Origin::new(caller.tenant.clone(), actor.principal, actor.role, digest, catalog.revision)
     };
     let mut admission = Admission { caller, catalog, origin, unmet: Vec::new() };
     let unsupported = |field: &String| Violation { field: field.clone(), message: cannot("this field") };

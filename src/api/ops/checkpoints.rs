@@ -105,7 +105,7 @@ impl Ops {
     }
 
     /// The node whose work the calling worker holds under this lease.
-    async fn leased_node(&self, caller: &Caller, work_id: &str) -> Result<(WorkId, NodeState)> {
+    pub(super) async fn leased_node(&self, caller: &Caller, work_id: &str) -> Result<(WorkId, NodeState)> {
         let work: WorkId = parse("work_id", work_id)?;
         let mut run = self.run_of(caller, work.run).await?;
         let node = run.node_of_lease(work.lease).map(|index| run.nodes.swap_remove(index));

@@ -9,7 +9,7 @@ use crate::{
         view,
     },
     auth::{Caller, JobRef, Need, permit},
-    engine::{Command, Run, Verdict},
+    engine::{Command, JobCommand, Run, Verdict},
     proto::gibson::job::v1::{self as proto, JobState, JobVerdict},
     store::JobFilter,
     types::{JobId, Role, Score, text},
@@ -96,7 +96,7 @@ impl Ops {
         };
         let score = Score::try_from(request.score).map_err(|error| invalid("score", error))?;
         let definition = self.store.definition(&run.origin.plan).await?;
-        let close = Command::CloseJob { job, verdict, score, by: caller.principal.clone() };
+        let close = Command::Job(job, JobCommand::Close { verdict, score, by: caller.principal.clone() });
         let run = self.store.command(&caller.tenant, run.id, close).await?;
         Ok(proto::CloseJobResponse { job: view::job(&run, job, &definition) })
     }

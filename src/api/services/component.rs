@@ -1,3 +1,5 @@
-use crate::proto::gibson::component::v1::component_service_server::ComponentService;
+use crate::proto::gibson::component::v1::{component_service_server::ComponentService, *};
 
-service!(ComponentService {});
+service!(ComponentService {
+    submit_finding(SubmitFindingRequest) -> SubmitFindingResponse = submit_finding_as_json;
+});

@@ -8,6 +8,10 @@ service!(RunService {
     list_runs(ListRunsRequest) -> ListRunsResponse;
     watch_run(WatchRunRequest) -> BoxStream<RunEvent>;
     stop_run(StopRunRequest) -> Run;
+    get_node(GetNodeRequest) -> Node;
+    pause_run(PauseRunRequest) -> Run;
+    resume_run(ResumeRunRequest) -> Run;
+    retry_run(RetryRunRequest) -> Run;
     get_checkpoint(GetCheckpointRequest) -> Checkpoint;
     download_bundle(DownloadBundleRequest) -> BoxStream<Chunk>;
 });

@@ -2,7 +2,7 @@
 
 use super::summary::{activity, max_passes, summary};
 use crate::{
-    engine::{Event, Judgement, NodeEvent, Release, Run},
+    engine::{Event, Judgement, NodeEvent, Note, Release, Run},
     plan::NodeIndex,
     proto::muster,
     types::{Timestamp, text},
@@ -15,6 +15,8 @@ const PREVIEW_CHARS: usize = 2_000;
 pub fn event(run: &Run, event: &Event, at: Timestamp) -> muster::RunEvent {
     let told = match event {
         Event::Started(origin) => tell("run.started", format!("started by {}", origin.by)),
+        Event::Paused { by } => tell("run.paused", format!("paused by {by}")),
+        Event::Resumed { by } => tell("run.resumed", format!("resumed by {by}")),
         Event::Ended { status, error } => tell("run.ended", error.clone().unwrap_or_else(|| status.to_string())),
         Event::Node(id, event) => {
             let index = run.plan.index[id];
@@ -77,6 +79,26 @@ fn of_node(run: &Run, index: NodeIndex, event: &NodeEvent) -> muster::RunEvent {
             let branch = job.map(|job| job.id.branch()).unwrap_or_default();
             tell("job.delivered", format!("pushed {branch} to {}", commits.collect::<Vec<_>>().join(", ")))
         }
+        NodeEvent::Guarded { untaken } => tell("node.guarded", format!("{} of its edges are not taken", untaken.len())),
+        NodeEvent::Retrying { .. } => tell("node.retrying", summary(run, index)),
+        NodeEvent::Note(note) => of_note(note),
         NodeEvent::Ended { .. } => tell("node.ended", summary(run, index)),
     }
+}
+
+fn of_note(note: &Note) -> muster::RunEvent {
+    let (kind, message) = match note {
+        Note::Input(input) => ("job.input", format!("{} said: {}", input.sender, input.text.start())),
+        Note::Found(findings) => ("node.found", format!("findings: {}", findings.len())),
+        Note::FindingStatus { id, status } => {
+            ("job.note", format!("finding {id} is to be {}", super::finding::status_word(*status)))
+        }
+        Note::Session(session) => ("job.note", format!("its conversation is {session}")),
+        Note::Reported(reported) => {
+            ("job.delivered", format!("its member delivered {} {}", reported.reference, reported.url))
+        }
+        Note::WrappedUp => ("job.note", "its member has wrapped up".to_owned()),
+        Note::Unseated => ("job.note", "its member is gone, and another may take it".to_owned()),
+    };
+    tell(kind, text::line(&message, 300))
 }

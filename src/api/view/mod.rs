@@ -2,6 +2,7 @@
 
 mod bank;
 mod event;
+pub mod finding;
 mod job;
 mod run;
 mod summary;
@@ -9,4 +10,4 @@ mod summary;
 pub use bank::{bank, member};
 pub use event::event;
 pub use job::{connector, job, part, repository};
-pub use run::{listed_run, output_json, run};
+pub use run::{listed_run, node, output_bytes, output_json, run, world_json};

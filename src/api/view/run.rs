@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
-use super::summary::summary;
+use super::{finding, summary::summary};
 use crate::{
     api::error::Result,
-    engine::{Job, Output, Run, Text, Verdict},
+    engine::{Job, Output, Purpose, Run, Text, Verdict},
+    plan::NodeIndex,
     proto::muster,
     store::{RunSummary, Store},
-    types::{CommitId, JobId, Name, RunId, Score, Timestamp},
+    types::{CommitId, JobId, Name, RunId, Score, Tenant, Timestamp, limits},
 };
 
 /// Command agents are unmetered.
@@ -18,20 +19,11 @@ const COST_USD: f64 = 0.0;
 
 pub async fn run(store: &Arc<Store>, run: &Run) -> Result<muster::Run> {
     let mut nodes = Vec::with_capacity(run.nodes.len());
-    for (index, (node, state)) in run.plan.nodes.iter().zip(&run.nodes).enumerate() {
-        nodes.push(muster::Node {
-            id: node.id.to_string(),
-            kind: <&str>::from(&node.kind).to_owned(),
-            status: state.status.to_string(),
-            summary: summary(run, index),
-            error: state.error.clone(),
-            output_json: match run.output(index) {
-                Some(output) => output_json(store, run.id, &output).await?,
-                None => String::new(),
-            },
-            started_at: state.started_at.map(Into::into),
-            ended_at: state.ended_at.map(Into::into),
-        });
+    let mut budget = limits::RUN_OUTPUTS_BYTES;
+    for index in 0..run.nodes.len() {
+        let left = budget.checked_sub(run.output(index).as_ref().map_or(0, output_bytes));
+        budget = left.unwrap_or(budget);
+        nodes.push(node(store, run, index, left.is_some()).await?);
     }
     Ok(muster::Run {
         id: run.id.to_string(),
@@ -45,6 +37,48 @@ pub async fn run(store: &Arc<Store>, run: &Run) -> Result<muster::Run> {
         nodes,
         seq: run.seq,
     })
+}
+
+pub async fn node(store: &Arc<Store>, run: &Run, index: NodeIndex, with_output: bool) -> Result<muster::Node> {
+    let (node, state) = (&run.plan.nodes[index], &run.nodes[index]);
+    Ok(muster::Node {
+        id: node.id.to_string(),
+        kind: <&str>::from(&node.kind).to_owned(),
+        status: state.status.to_string(),
+        summary: summary(run, index),
+        error: state.error.clone(),
+        output_json: match run.output(index) {
+            Some(output) if with_output => output_json(store, run.id, &output).await?,
+            Some(_) => {
+                r#"{"omitted":"the run's outputs exceed 256 MiB; RunService/GetNode gives this one"}"#.to_owned()
+            }
+            None => String::new(),
+        },
+        started_at: state.started_at.map(Into::into),
+        ended_at: state.ended_at.map(Into::into),
+    })
+}
+
+/// About how much [`output_json`] would read.
+pub fn output_bytes(output: &Output) -> u64 {
+    match output {
+        Output::Json(json) => json.size(),
+        Output::Job(job) => job.passes.iter().filter_map(|pass| pass.judgement.text()).map(Text::size).sum(),
+    }
+}
+
+/// A node of the World: a finding, or by a closed job's id its reports and deliverables.
+pub async fn world_json(store: &Arc<Store>, tenant: &Tenant, id: &str) -> Result<Option<String>> {
+    if let Some(found) = store.findings(tenant, &[id]).await?.pop() {
+        return Ok(Some(finding::json(&found).to_string()));
+    }
+    let Ok(id) = id.parse() else { return Ok(None) };
+    let Some(run) = store.run_of_job(tenant, id).await? else { return Ok(None) };
+    let run = store.load_run(run).await?.filter(|run| run.origin.purpose == Purpose::Mission);
+    let Some((run, (_, _, job))) = run.as_ref().and_then(|run| Some((run.id, run.job(id)?))) else { return Ok(None) };
+    let output = job.closing.as_ref().map(|_| Output::Job(Arc::new(job.clone())));
+    let Some(output) = output else { return Ok(None) };
+    output_json(store, run, &output).await.map(Some)
 }
 
 pub fn listed_run(row: RunSummary) -> muster::Run {
@@ -96,12 +130,10 @@ struct Attempt<'a> {
 }
 
 #[derive(Serialize)]
-struct Deliverable<'a> {
-    kind: &'static str,
-    repository: &'a Name,
-    r#ref: String,
-    commit: &'a CommitId,
-    url: &'a str,
+#[serde(untagged)]
+enum Deliverable<'a> {
+    Code { kind: &'static str, repository: &'a str, r#ref: String, commit: &'a str, url: &'a str },
+    Finding { kind: &'static str, r#ref: &'a str, status: String },
 }
 
 async fn job_output<'a>(store: &Arc<Store>, run: RunId, job: &'a Job) -> Result<JobOutput<'a>> {
@@ -116,13 +148,26 @@ async fn job_output<'a>(store: &Arc<Store>, run: RunId, job: &'a Job) -> Result<
             commits: pass.checkpoint.as_ref().map(|checkpoint| checkpoint.heads()).unwrap_or_default(),
         });
     }
-    let deliverables = job.deliverables.iter().map(|pushed| Deliverable {
+    let pushed = job.deliverables.iter().map(|pushed| Deliverable::Code {
         kind: "push_branch",
         repository: &pushed.repository,
         r#ref: job.id.branch(),
-        commit: &pushed.commit,
+        commit: pushed.commit.as_str(),
         url: &pushed.url,
     });
+    let reported = job.reported.iter().map(|(reported, _)| Deliverable::Code {
+        kind: if reported.merge_request { "merge_request" } else { "push_branch" },
+        repository: &reported.repository,
+        r#ref: reported.reference.clone(),
+        commit: &reported.commit,
+        url: &reported.url,
+    });
+    let changes = job.finding_changes.iter().map(|(id, status)| Deliverable::Finding {
+        kind: "finding_status",
+        r#ref: id,
+        status: finding::status_word(*status),
+    });
+    let deliverables = pushed.chain(reported).chain(changes).filter(|_| job.is_accomplished());
     Ok(JobOutput {
         job_id: job.id,
         verdict: job.closing.as_ref().map(|closing| closing.verdict),

@@ -1,7 +1,7 @@
 //! One line on a node: how it ended, or what it is doing or waiting for.
 
 use crate::{
-    engine::{Job, MAX_TRIES, Run, Status, Step, WorkState},
+    engine::{Job, Run, Status, Step, WorkState},
     plan::{NodeIndex, NodeKind},
     types::text,
 };
@@ -9,16 +9,30 @@ use crate::{
 pub fn summary(run: &Run, index: NodeIndex) -> String {
     let node = &run.nodes[index];
     match (node.status, &node.work, &node.job) {
+        (Status::Pending | Status::Running, ..) if node.lease().is_none() && run.status != Status::Running => {
+            format!("the run is {}", run.status)
+        }
         (Status::Pending, ..) => "waiting for its inputs".to_owned(),
+        (Status::Skipped, ..) => "its branch was not taken".to_owned(),
         (Status::Cancelled, ..) => "stopped".to_owned(),
         (Status::Completed, _, Some(job)) => accomplished(run, index, job),
-        (Status::Completed, _, None) => "done".to_owned(),
+        (Status::Completed, _, None) => done(run, index),
         (status, ..) if status.has_ended() => text::line(node.error.as_deref().unwrap_or_default(), 200),
+        _ if node.retry_at.is_some() => format!(
+            "waiting for retry {}: {}",
+            node.retries,
+            text::line(node.error.as_deref().unwrap_or_default(), 200)
+        ),
         (_, Some(work), _) => match work.state {
             WorkState::Leased { .. } => activity(run, index),
             WorkState::Queued => format!("waiting for {}", run.needs(index).unwrap_or_default()),
             WorkState::Delayed { .. } => {
-                format!("{}: waiting for try {} of {MAX_TRIES}", activity(run, index), work.failed_tries + 1)
+                format!(
+                    "{}: waiting for try {} of {}",
+                    activity(run, index),
+                    work.failed_tries + 1,
+                    work.step.max_tries()
+                )
             }
         },
         (_, None, Some(job)) if job.turns > 0 && max_passes(run, index) == 0 && job.closing.is_none() => {
@@ -42,8 +56,32 @@ pub fn activity(run: &Run, index: NodeIndex) -> String {
             format!("checking pass {} of {}", job.passes.len() + 1, max_passes(run, index))
         }
         (Some(Step::Deliver), Some(job), _) => format!("pushing {}", job.id.branch()),
+        (Some(Step::Guard | Step::Evaluate), ..) => "evaluating".to_owned(),
         (_, _, NodeKind::Tool { tool, .. }) => format!("running tool/{tool}"),
+        (_, _, NodeKind::Agent { agent, .. }) => format!("running agent/{agent}"),
+        (_, _, NodeKind::Plugin { plugin, method, .. }) => format!("running plugin/{plugin}/{method}"),
         _ => "running".to_owned(),
+    }
+}
+
+fn done(run: &Run, index: NodeIndex) -> String {
+    let (node, planned) = (&run.nodes[index], &run.plan.nodes[index]);
+    match (&planned.kind, node.findings.len()) {
+        _ if run.origin.kept.contains_key(&planned.id) => "kept from the run that this one retries".to_owned(),
+        (NodeKind::Condition { .. }, _) => node.output.as_ref().map_or("", |answer| answer.start()).to_owned(),
+        (NodeKind::Join { wait_for, .. }, _) => {
+            let failed =
+                wait_for.iter().filter(|&&source| matches!(run.nodes[source].status, Status::Failed | Status::Blocked));
+            let failed: Vec<_> = failed.map(|&source| &*run.plan.nodes[source].id).collect();
+            if failed.is_empty() {
+                "done".to_owned()
+            } else {
+                text::line(&format!("merged without {}, which failed", failed.join(", ")), 200)
+            }
+        }
+        (_, 0) => "done".to_owned(),
+        (_, 1) => "1 finding".to_owned(),
+        (_, count) => format!("{count} findings"),
     }
 }
 
@@ -52,6 +90,13 @@ fn accomplished(run: &Run, index: NodeIndex, job: &Job) -> String {
     let mut repositories = run.job_spec(index).into_iter().flat_map(|(spec, _)| &spec.repositories);
     let delivery = if !job.deliverables.is_empty() {
         format!("pushed {}", job.id.branch())
+    } else if let Some((reported, _)) = job.reported.last() {
+        format!(
+            "its member delivered {}",
+            text::line(if reported.url.is_empty() { &reported.reference } else { &reported.url }, 100)
+        )
+    } else if job.external {
+        "its member reported nothing to deliver".to_owned()
     } else if repositories.any(|each| job.commits(&each.name).is_some_and(|commits| commits.bundle.is_some())) {
         "nothing to deliver, as the job asked".to_owned()
     } else {

@@ -13,7 +13,7 @@ use super::Request;
 use crate::{
     engine::{Brief, Changes, Command, Holder, Queue, Run},
     store::{Error, Store, wake::Hint},
-    types::{BankId, JobId, MemberId, NodeId, RunId, Tenant, Timestamp, WorkId, WorkerId},
+    types::{BankId, JobId, MemberId, Name, NodeId, RunId, Tenant, Timestamp, WorkId, WorkerId},
 };
 
 /// How much of one queue is kept in memory.
@@ -43,6 +43,18 @@ pub struct Capacity {
     pub slots: u32,
     pub queues: Vec<Queue>,
     pub seats: Vec<Seat>,
+    /// It also takes the work that is kept for this site.
+    pub site: Option<Name>,
+    /// It takes nothing else.
+    pub only_site: bool,
+}
+
+impl Capacity {
+    /// The forms of a queue that the worker takes from.
+    pub fn forms_of(&self, queue: Queue) -> impl Iterator<Item = Queue> + use<> {
+        let at_site = self.site.clone().map(|site| Queue::At(site, Box::new(queue.clone())));
+        at_site.into_iter().chain((!self.only_site).then_some(queue))
+    }
 }
 
 /// A member that the worker runs.
@@ -100,7 +112,12 @@ pub struct Claim {
 
 impl Claim {
     pub fn request(&self) -> Request {
-        let lease = Command::Lease { node: self.waiting.node.clone(), queue: self.lane.1.clone(), holder: self.holder };
+        let lease = Command::Lease {
+            node: self.waiting.node.clone(),
+            queue: self.lane.1.clone(),
+            holder: self.holder,
+            within: None,
+        };
         Request::internal(self.waiting.run, lease)
     }
 }
@@ -169,12 +186,15 @@ impl Dispatcher {
     fn rebuild_lanes(&mut self) {
         self.lanes.values_mut().for_each(|lane| lane.holders.clear());
         for (&worker, Link { tenant, capacity, .. }) in &self.links {
-            let shared = capacity.queues.iter().map(|queue| (queue.clone(), None, capacity.slots));
-            let seats = capacity.seats.iter().map(|seat| (Queue::Bank(seat.bank), Some(seat.member), seat.slots));
-            for (queue, member, slots) in shared.chain(seats) {
+            let shared = capacity.queues.iter().flat_map(|queue| capacity.forms_of(queue.clone()));
+            let seats = capacity.seats.iter().flat_map(|seat| {
+                let queues = capacity.forms_of(Queue::Bank(seat.bank)).chain([Queue::Member(seat.member)]);
+                queues.map(|queue| (queue, Some(seat.member), seat.slots))
+            });
+            for (queue, member, slots) in shared.map(|queue| (queue, None, capacity.slots)).chain(seats) {
                 let lane =
                     self.lanes.entry((tenant.clone(), queue)).or_insert_with(|| Lane { more: true, ..Lane::default() });
-                lane.holders.push((Holder { worker, member }, slots));
+                lane.holders.push((Holder { worker, member, external: false }, slots));
             }
         }
         self.lanes.retain(|_, lane| !lane.holders.is_empty());
@@ -257,7 +277,7 @@ impl Dispatcher {
                 None => self.store.wake.hint_others(Hint::Workers),
             }
         }
-        for job in changes.jobs.iter().filter_map(|&index| run.nodes[index].job.as_ref()) {
+        for job in changes.jobs.iter().filter_map(|&job| run.job(job)).map(|(_, _, job)| job) {
             if let (Some(_), Some(worker)) = (&job.closing, job.worker) {
                 self.notify(worker, Notice::JobClosed(job.id));
             }
@@ -273,13 +293,19 @@ impl Dispatcher {
 }
 
 impl Lane {
-    /// The position of a holder with a free slot: `wanted` if it has one, else the next in turn.
+    /// The position of a holder with a free slot: `wanted` if it has one, else the next in turn. A bank spills onto a
+    /// worker's shared slots only when all its members are full.
     fn free_holder(&self, wanted: Option<MemberId>, busy_slots: &HashMap<Holder, u32>) -> Option<usize> {
         let wanted = wanted.and_then(|_| self.holders.iter().position(|(holder, _)| holder.member == wanted));
         let in_turn = (0..self.holders.len()).map(|step| (self.next + step) % self.holders.len());
-        wanted.into_iter().chain(in_turn).find(|&position| {
-            let (holder, slots) = &self.holders[position];
-            busy_slots.get(holder).copied().unwrap_or(0) < *slots
-        })
+        let is_member = |position: &usize| self.holders[*position].0.member.is_some();
+        wanted
+            .into_iter()
+            .chain(in_turn.clone().filter(is_member))
+            .chain(in_turn.filter(|position| !is_member(position)))
+            .find(|&position| {
+                let (holder, slots) = &self.holders[position];
+                busy_slots.get(holder).copied().unwrap_or(0) < *slots
+            })
     }
 }

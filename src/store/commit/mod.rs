@@ -10,7 +10,11 @@ mod dispatch;
 mod request;
 mod round;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{
     sync::mpsc,
@@ -26,7 +30,7 @@ use round::Round;
 use super::{Error, Result, Store, cache::Cache, dialect::BatchWriter, wake::Hint};
 use crate::{
     engine::{Command, Outcome, Release, Run},
-    types::{RunId, limits::MIB},
+    types::{RunId, WorkId, WorkerId, limits::MIB},
 };
 
 const BATCH_REQUESTS: usize = 512;
@@ -42,6 +46,8 @@ pub(super) struct CommitLoop {
     runs: Cache<RunId, Arc<Run>>,
     dispatcher: dispatch::Dispatcher,
     requests: VecDeque<Request>,
+    /// Leases that may be stored, and that nobody has heard of. Every batch begins by taking them back.
+    unheard: BTreeSet<(WorkId, WorkerId)>,
     /// While the database rejects a batch: how many requests may go into the next.
     bisecting: Option<usize>,
     /// Batches in a row that found the database unavailable.
@@ -56,6 +62,7 @@ impl CommitLoop {
             writer: BatchWriter::default(),
             runs: Cache::default(),
             requests: VecDeque::new(),
+            unheard: BTreeSet::new(),
             bisecting: None,
             outages: 0,
         };
@@ -102,8 +109,9 @@ impl CommitLoop {
         match committed.unwrap_or_else(|_| Err(Error::Unavailable("it did not answer".to_owned()))) {
             Ok(answers) => {
                 self.outages = 0;
+                self.unheard.clear();
                 self.act(round, batch, answers);
-                self.bisecting.take().is_none()
+                self.bisecting.take().is_none() && self.unheard.is_empty()
             }
             Err(error) => {
                 self.recover(round, batch, error).await;
@@ -113,6 +121,10 @@ impl CommitLoop {
     }
 
     async fn decide_and_write(&mut self, round: &mut Round, batch: &[Request]) -> Result<Vec<Result<()>>> {
+        let give_back = |&(work, worker): &(WorkId, WorkerId)| {
+            Request::internal(work.run, Command::Release { lease: work.lease, worker, cause: Release::Returned })
+        };
+        self.decide(round, &self.unheard.iter().map(give_back).collect::<Vec<_>>()).await?;
         let answers = self.decide(round, batch).await?;
         self.list_queued_work(round);
         if self.bisecting.is_none() {
@@ -130,12 +142,16 @@ impl CommitLoop {
         // Acknowledgements go first: a worker keeps a turn's checkout only once it knows that the turn counted.
         for (request, answer) in batch.into_iter().zip(answers) {
             let run = answer.and_then(|()| self.runs.peek(&request.run).cloned().ok_or_else(Error::stopping));
-            request.answer(run);
+            let lease = run.as_ref().ok().and_then(|run| request.lease_in(run));
+            if !request.answer(run) {
+                self.unheard.extend(lease);
+            }
         }
         for (id, uncommitted) in round.changed() {
             let Some(run) = self.runs.peek(&id) else { continue };
             self.dispatcher.call_off(run, &uncommitted.changes);
             self.store.wake.run_changed(run, uncommitted.first_seq());
+            self.store.claimers.wake(uncommitted.changes.work.iter().filter_map(|&index| run.waiting_in(index)));
         }
         for lease in &round.leases {
             let run = self.runs.peek(&lease.work.run);
@@ -158,14 +174,12 @@ impl CommitLoop {
     async fn recover(&mut self, round: Round, mut batch: Vec<Request>, error: Error) {
         round.changed().for_each(|(id, _)| self.runs.remove(&id));
         round.claims.into_iter().for_each(|claim| self.dispatcher.put_back(claim));
-        let mut returns = Vec::new();
+
         for lease in round.leases {
             let (work, worker) = (lease.work, lease.claim.holder.worker);
             self.dispatcher.forget(work, worker);
             self.dispatcher.wait(&lease.claim.lane, lease.claim.waiting);
-            // If the commit did land, these leases are stored, and no worker will ever hear of them.
-            let release = Command::Release { lease: work.lease, worker, cause: Release::Returned };
-            returns.extend(matches!(error, Error::Unavailable(_)).then(|| Request::internal(work.run, release)));
+            self.unheard.extend(matches!(error, Error::Unavailable(_)).then_some((work, worker)));
         }
         match &error {
             Error::Conflict => tracing::debug!("another replica came first; deciding again"),
@@ -179,7 +193,11 @@ impl CommitLoop {
             }
             _ => {
                 tracing::warn!(%error, "cannot commit");
-                for request in batch.extract_if(.., |request| request.received.elapsed() > PATIENCE) {
+                // Workers could not be heard either, so what was concluded from their silence no longer holds.
+                self.store.clock.lose_touch();
+                for request in
+                    batch.extract_if(.., |request| request.is_expiry() || request.received.elapsed() > PATIENCE)
+                {
                     request.answer(Err(error.clone()));
                 }
                 // A connection that merely went stale costs no wait.
@@ -187,7 +205,7 @@ impl CommitLoop {
                 self.outages += 1;
             }
         }
-        for mut request in returns.into_iter().chain(batch).rev() {
+        for mut request in batch.into_iter().rev() {
             request.tried = true;
             self.requests.push_front(request);
         }

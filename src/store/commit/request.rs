@@ -6,7 +6,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{Capacity, Notice, Notices, dispatch::Update};
 use crate::{
-    engine::{Command, CommandId, Holder, Origin, Outcome, Run},
+    engine::{Command, CommandId, Holder, Origin, Outcome, Release, Run},
     plan::Plan,
     store::{Attachments, Error, Result, Store},
     types::{RunId, Tenant, WorkId, WorkerId},
@@ -47,21 +47,40 @@ impl Request {
         Self { run, tenant, id, action, attachments, received: Instant::now(), tried: false, reply: Reply::Nobody }
     }
 
+    fn result(tenant: &Tenant, worker: WorkerId, work: WorkId, (outcome, attachments): (Outcome, Attachments)) -> Self {
+        let action = Action::Decide(Command::Finish { lease: work.lease, worker, outcome });
+        Self {
+            attachments,
+            ..Self::new(work.run, Some(tenant.clone()), Some(CommandId::of_result(work.lease)), action)
+        }
+    }
+
     pub fn internal(run: RunId, command: Command) -> Self {
         Self::new(run, None, None, Action::Decide(command))
     }
 
-    /// A sender that has gone away is not an error.
-    pub fn answer(self, answer: Result<Arc<Run>>) {
+    pub fn is_expiry(&self) -> bool {
+        matches!(self.action, Action::Decide(Command::Release { cause: Release::Lost, .. }))
+    }
+
+    /// The lease that this request asked for and got.
+    pub fn lease_in(&self, run: &Run) -> Option<(WorkId, WorkerId)> {
+        let Action::Decide(Command::Lease { node, holder, .. }) = &self.action else { return None };
+        let (lease, _) = run.nodes[*run.plan.index.get(node)?].lease().filter(|(_, held_by)| held_by == holder)?;
+        Some((WorkId { run: run.id, lease }, holder.worker))
+    }
+
+    /// Returns whether anyone was still there to hear it.
+    pub fn answer(self, answer: Result<Arc<Run>>) -> bool {
         match (self.reply, answer) {
-            (Reply::Caller(caller), answer) => drop(caller.send(answer)),
+            (Reply::Caller(caller), answer) => caller.send(answer).is_ok(),
             (Reply::Worker(notices, _), Err(error @ Error::Unavailable(_))) => {
-                drop(notices.send(Notice::Failed(error)))
+                notices.send(Notice::Failed(error)).is_ok()
             }
             (Reply::Worker(notices, work), answer) => {
-                drop(notices.send(Notice::Ack { work, accepted: answer.is_ok() }))
+                notices.send(Notice::Ack { work, accepted: answer.is_ok() }).is_ok()
             }
-            (Reply::Nobody, _) => {}
+            (Reply::Nobody, _) => false,
         }
     }
 }
@@ -69,13 +88,52 @@ impl Request {
 impl Store {
     /// Starts a run. If that very run was started before, it is returned as it now stands.
     pub async fn start_run(&self, id: RunId, origin: Origin, plan: Arc<Plan>) -> Result<Arc<Run>> {
-        self.ask(Request::new(id, Some(origin.tenant.clone()), None, Action::Start(Arc::new(origin), plan))).await
+        self.start_run_with(id, origin, plan, Attachments::default()).await
+    }
+
+    pub async fn start_run_with(
+        &self,
+        id: RunId,
+        origin: Origin,
+        plan: Arc<Plan>,
+        attachments: Attachments,
+    ) -> Result<Arc<Run>> {
+        let request = Request::new(id, Some(origin.tenant.clone()), None, Action::Start(Arc::new(origin), plan));
+        self.ask(Request { attachments, ..request }).await
     }
 
     /// Commits a caller's command, and returns the run after it.
     pub async fn command(&self, tenant: &Tenant, run: RunId, command: Command) -> Result<Arc<Run>> {
-        let id = CommandId::of_request(uuid::Uuid::now_v7().as_u64_pair().1);
-        self.ask(Request::new(run, Some(tenant.clone()), Some(id), Action::Decide(command))).await
+        self.command_with(tenant, run, None, command, Attachments::default()).await
+    }
+
+    /// The same. A repeat under the same `key` changes nothing, and succeeds as the first did.
+    pub async fn command_with(
+        &self,
+        tenant: &Tenant,
+        run: RunId,
+        key: Option<&str>,
+        command: Command,
+        attachments: Attachments,
+    ) -> Result<Arc<Run>> {
+        let mut bits = uuid::Uuid::now_v7().as_u64_pair().1.to_le_bytes();
+        if let Some(key) = key {
+            blake3::Hasher::new().update(key.as_bytes()).finalize_xof().fill(&mut bits);
+        }
+        let id = CommandId::of_request(u64::from_le_bytes(bits));
+        self.ask(Request { attachments, ..Request::new(run, Some(tenant.clone()), Some(id), Action::Decide(command)) })
+            .await
+    }
+
+    /// Commits the result of a lease, for a holder that has no link.
+    pub async fn answer(
+        &self,
+        tenant: &Tenant,
+        worker: WorkerId,
+        work: WorkId,
+        result: (Outcome, Attachments),
+    ) -> Result<Arc<Run>> {
+        self.ask(Request::result(tenant, worker, work, result)).await
     }
 
     /// Commits the server's own commands. One that is refused has been overtaken, which is no error.
@@ -86,7 +144,15 @@ impl Store {
         let asked =
             commands.into_iter().map(async |(run, command)| self.ask(Request::internal(run, command)).await.err());
         let errors = futures_util::future::join_all(asked).await;
-        errors.into_iter().flatten().find(|error| !matches!(error, Error::Refused(_))).map_or(Ok(()), Err)
+        for error in errors.into_iter().flatten() {
+            match error {
+                Error::Refused(_) => {}
+                // One such run must not hold up all the others.
+                Error::Unreadable(_) => tracing::error!(%error, "a run cannot go on"),
+                error => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Hands in a worker's result. The acknowledgement comes through `notices`.
@@ -95,13 +161,12 @@ impl Store {
         tenant: &Tenant,
         worker: WorkerId,
         work: WorkId,
-        (outcome, attachments): (Outcome, Attachments),
+        result: (Outcome, Attachments),
         notices: &Notices,
     ) -> Result<()> {
-        let action = Action::Decide(Command::Finish { lease: work.lease, worker, outcome });
-        let request = Request::new(work.run, Some(tenant.clone()), Some(CommandId::of_result(work.lease)), action);
-        let reply = Reply::Worker(notices.clone(), work);
-        self.send(Message::Request(Box::new(Request { attachments, reply, ..request }))).await
+        let request =
+            Request { reply: Reply::Worker(notices.clone(), work), ..Request::result(tenant, worker, work, result) };
+        self.send(Message::Request(Box::new(request))).await
     }
 
     /// Makes `notices` the worker's link, in place of any other, with no capacity yet. Once this returns, nothing

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Action, CommitLoop, Request, Waiting, dispatch::Claim};
 use crate::{
-    engine::{Command, Refusal, Run, WorkState},
+    engine::{Command, Refusal, Run},
     plan::NodeIndex,
     store::{
         Error, Result,
@@ -77,9 +77,14 @@ impl CommitLoop {
             round.runs.remove(&id);
             self.runs.remove(&id);
             let run = loaded.remove(&id).unwrap_or(Err(Refusal::NoSuchRun.into()));
-            round.read.insert(id, run.map(|run| self.runs.insert(id, run.nodes.len(), Arc::new(run))).err());
+            round.read.insert(id, run.map(|run| self.keep(run)).err());
         }
         Ok(())
+    }
+
+    fn keep(&mut self, run: Run) {
+        let texts = run.origin.variables.values().map(String::len).chain(run.origin.input.as_deref().map(str::len));
+        self.runs.insert(run.id, run.nodes.len(), texts.sum(), Arc::new(run));
     }
 
     fn decide_one(&mut self, round: &mut Round, request: &Request) -> Result<()> {
@@ -96,7 +101,8 @@ impl CommitLoop {
                     let mut run = Run::new(id, origin.clone(), plan.clone());
                     let uncommitted = round.runs.entry(id).insert_entry(Uncommitted::of(&run)).into_mut();
                     run.start(round.now, &mut uncommitted.changes);
-                    self.runs.insert(id, run.nodes.len(), Arc::new(run));
+                    uncommitted.attachments.extend(&request.attachments);
+                    self.keep(run);
                     Ok(())
                 }
                 (why, _) => Err(why.unwrap_or(Refusal::NoSuchRun.into())),
@@ -105,10 +111,11 @@ impl CommitLoop {
         let uncommitted = round.runs.entry(id).or_insert_with(|| Uncommitted::of(run));
         match &request.action {
             Action::Start(origin, plan) => {
-                let first = &run.origin;
-                let same =
-                    (&first.tenant, &first.by, &first.variables) == (&origin.tenant, &origin.by, &origin.variables);
-                if same && run.plan.name == plan.name { Ok(()) } else { Err(Refusal::IdTaken.into()) }
+                if origin.repeats(&run.origin) && run.plan.name == plan.name {
+                    Ok(())
+                } else {
+                    Err(Refusal::IdTaken.into())
+                }
             }
             Action::Decide(_) if request.tenant.as_ref().is_some_and(|tenant| *tenant != run.origin.tenant) => {
                 Err(Refusal::NoSuchRun.into())
@@ -117,7 +124,7 @@ impl CommitLoop {
                 let seq = run.seq;
                 Arc::make_mut(run).decide(request.id, command, round.now, &mut uncommitted.changes)?;
                 if run.seq > seq {
-                    uncommitted.blobs.extend_from_slice(&request.attachments.0);
+                    uncommitted.attachments.extend(&request.attachments);
                 }
                 Ok(())
             }
@@ -129,13 +136,10 @@ impl CommitLoop {
         for (id, uncommitted) in round.changed() {
             let Some(run) = self.runs.peek(&id) else { continue };
             for &index in &uncommitted.changes.work {
-                let node = &run.nodes[index];
-                if node.work.as_ref().is_some_and(|work| work.state == WorkState::Queued)
-                    && let (Some(queue), Some(since)) = (run.queue(index), node.started_at)
-                {
-                    let last_member = node.job.as_ref().and_then(|job| job.member);
-                    let waiting = Waiting { since, run: id, node: run.plan.nodes[index].id.clone(), last_member };
-                    self.dispatcher.wait(&(run.origin.tenant.clone(), queue), waiting);
+                if let Some(lane) = run.waiting_in(index) {
+                    let (since, node) = (run.seniority(index), run.plan.nodes[index].id.clone());
+                    let last_member = run.nodes[index].job.as_ref().and_then(|job| job.member);
+                    self.dispatcher.wait(&lane, Waiting { since, run: id, node, last_member });
                 }
             }
         }
@@ -174,6 +178,6 @@ impl CommitLoop {
         for (id, uncommitted) in round.changed() {
             rows.add(self.runs.peek(&id).expect("nothing is evicted during a round"), uncommitted, round.now);
         }
-        rows
+        rows.merged()
     }
 }

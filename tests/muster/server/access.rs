@@ -82,11 +82,7 @@ async fn the_tenant_comes_from_the_token_and_sees_nothing_of_another() {
     let rival = tenant.client_for("user/operator", "admin", "rival").await;
 
     refused(rival.runs().get_run(muster::GetRunRequest { run_id: run_id.clone() }).await, Code::NotFound, "no run");
-    refused(
-        rival.runs().stop_run(muster::StopRunRequest { run_id: run_id.clone() }).await,
-        Code::NotFound,
-        "no such run",
-    );
+    refused(rival.runs().stop_run(muster::StopRunRequest { run_id: run_id.clone() }).await, Code::NotFound, "no run");
     refused(
         rival.runs().watch_run(muster::WatchRunRequest { run_id: run_id.clone(), since_seq: 0 }).await,
         Code::NotFound,

@@ -45,7 +45,7 @@ pub fn hello() -> muster::Hello {
         tools: vec![offer("scanner"), offer("verifier")],
         agents: vec![offer("fixer")],
         slots: 4,
-        held: Vec::new(),
+        ..Default::default()
     }
 }
 

@@ -1,0 +1,58 @@
+//! Messages to a job. Each gets a turn of its own, in order.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{NodeEvent, Note, Refusal, Text, Waiter, origin::is_default, transition::Transition};
+use crate::{
+    plan::NodeIndex,
+    types::{Principal, Role},
+};
+
+const MAX_UNREAD: usize = 1_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub id: Uuid,
+    pub kind: InputKind,
+    pub text: Text,
+    /// Whose rights its turn has.
+    pub sender: Principal,
+    pub role: Role,
+    /// Who waits for its turn, the outermost first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiters: Vec<Waiter>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputKind {
+    Turn,
+    Answer,
+}
+
+/// What a turn is given.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Prompt {
+    Goal,
+    /// That of the job's last pass.
+    Report,
+    Input(Input),
+}
+
+impl Transition<'_> {
+    pub(super) fn send(&mut self, index: NodeIndex, input: &Input) -> Result<(), Refusal> {
+        if self.job(index).inbox.len() >= MAX_UNREAD {
+            return Err(Refusal::InboxFull(MAX_UNREAD));
+        }
+        self.emit_for(index, NodeEvent::Note(Note::Input(input.clone())));
+        if self.run.nodes[index].work.is_none() {
+            self.next_turn(index);
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_input_to_read(&self, index: NodeIndex) -> bool {
+        !self.job(index).inbox.is_empty() && self.out_of_turns(index).is_none()
+    }
+}

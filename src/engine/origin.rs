@@ -1,0 +1,133 @@
+//! Everything that is fixed when a run starts.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Found, Protection, Text};
+use crate::types::{BankId, Component, JobId, MemberId, Name, NodeId, Principal, Role, RunId, Tenant};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub tenant: Tenant,
+    /// Whom the run acts for.
+    pub by: Principal,
+    pub role: Role,
+    /// The digest under which the mission's definition is stored.
+    pub plan: String,
+    /// The tenant's catalog that the run was checked against.
+    pub revision: i64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variables: BTreeMap<String, String>,
+    /// By the name or id that the mission uses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub banks: BTreeMap<String, BankBinding>,
+    /// By verifier, as its workers last offered it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protections: BTreeMap<Name, Protection>,
+    /// The URL of each connector that its jobs use, so that no later edit sends their work elsewhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub connectors: BTreeMap<Name, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub site: Option<Site>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    /// Takes the place of the one node's goal or JSON input, and is no template.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input: Option<Arc<str>>,
+    /// The member that the run's jobs are pinned to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub member: Option<MemberId>,
+    /// Who waits for this run, the outermost first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiters: Vec<Waiter>,
+    /// What callers want back when they read the run, such as its target. No rule looks at these.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// The run stays pending until it is resumed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: bool,
+    /// The nodes that completed in the run that this one retries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: BTreeMap<NodeId, Kept>,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Everything that the engine does is a run. Only missions are listed as such.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Mission,
+    /// A job that was opened directly.
+    Job,
+    /// One call of a tool, agent or plugin.
+    Call,
+}
+
+/// The config that a run was started with. Projects that share a data folder may use the same names for different
+/// things, so what this config defines is run only by workers that have it too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub id: Name,
+    pub components: BTreeSet<Component>,
+}
+
+/// A run, or one of its jobs, that has delegated and waits for the answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiter {
+    pub run: RunId,
+    pub job: Option<JobId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BankBinding {
+    pub id: BankId,
+    pub name: Name,
+    pub agent: Name,
+    pub stale_limit: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    pub output: Option<Text>,
+    pub findings: Vec<Found>,
+}
+
+impl Origin {
+    /// Of a mission that names no bank and takes no variable.
+    pub fn new(tenant: Tenant, by: Principal, role: Role, plan: String, revision: i64) -> Self {
+        Self {
+            tenant,
+            by,
+            role,
+            plan,
+            revision,
+            variables: BTreeMap::new(),
+            banks: BTreeMap::new(),
+            protections: BTreeMap::new(),
+            connectors: BTreeMap::new(),
+            site: None,
+            purpose: Purpose::Mission,
+            input: None,
+            member: None,
+            waiters: Vec::new(),
+            labels: BTreeMap::new(),
+            held: false,
+            kept: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a start with this origin can be a repeat of the one that had `first`.
+    pub fn repeats(&self, first: &Self) -> bool {
+        (&self.tenant, &self.by, self.purpose, &self.variables, &self.input)
+            == (&first.tenant, &first.by, first.purpose, &first.variables, &first.input)
+    }
+}

@@ -12,6 +12,7 @@ mod merge;
 mod model;
 mod template;
 
+pub use compile::verifier;
 pub use evaluate::{Evaluation, EvaluationError, Input};
 pub use model::*;
 pub use template::{FillError, JsonTemplate, Scope, Template};

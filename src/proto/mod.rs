@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use prost_reflect::DescriptorPool;
 
 pub mod rules;
+pub mod typed;
 
 #[allow(clippy::large_enum_variant)]
 mod packages {

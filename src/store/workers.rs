@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, TransactionTrait};
 
 use super::{
     Bank, Result, Seat, Store, dialect,
@@ -22,6 +22,13 @@ pub struct Member {
     pub worker: WorkerId,
     pub last_heartbeat: Timestamp,
     pub alive: bool,
+}
+
+impl Member {
+    /// Its place is no longer wanted, and it leaves once it is idle.
+    pub fn is_draining(&self, bank: &Bank) -> bool {
+        !bank.external && self.ordinal >= bank.members
+    }
 }
 
 impl Store {
@@ -88,6 +95,28 @@ impl Store {
         }
         seats.sort_by_key(|seat| seat.member);
         Ok(seats)
+    }
+
+    /// Gives `members` the places that they have between them, in this order. If one has left, nothing changes.
+    pub async fn reorder_members(&self, bank: BankId, members: &[Member]) -> Result<()> {
+        let places: BTreeSet<_> = members.iter().map(|member| member.ordinal).collect();
+        let moved = members.iter().zip(places).filter(|(member, place)| member.ordinal != *place);
+        let rows: Vec<_> = moved
+            .map(|(each, place)| member::Model {
+                bank: bank.0,
+                ordinal: place.into(),
+                id: each.id.0,
+                worker: each.worker.0,
+            })
+            .collect();
+        let transaction = self.writer().begin().await?;
+        let in_bank = member::Entity::delete_many().filter(member::Column::Bank.eq(bank.0));
+        let old = in_bank.filter(member::Column::Id.is_in(rows.iter().map(|row| row.id)));
+        if old.exec(&transaction).await?.rows_affected == rows.len() as u64 {
+            dialect::insert(&transaction, rows, None).await?;
+            transaction.commit().await?;
+        }
+        Ok(())
     }
 
     /// Frees the worker's places for other workers at once.

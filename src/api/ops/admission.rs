@@ -1,134 +1,207 @@
 //! What a run must satisfy before it starts, so that it does not fail for a reason that was known all along.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tonic::{Code, Status};
 
-use super::{banks::bank_of, secrets::withheld};
+use super::{Ops, banks::bank_of, secrets::withheld};
 use crate::{
     api::error::{Result, invalid, no_such, violations},
     auth::{Caller, Need, permit},
     engine::{BankBinding, Origin},
     plan::{DeliverableKind, JobSpec, Node, NodeKind, Plan},
-    proto::rules::Violation,
-    store::Catalog,
-    types::{Component, ComponentKind, limits::MIB},
+    proto::rules::{MAX_VIOLATIONS, Violation},
+    store::{Bank, Catalog},
+    types::{Component, ComponentKind, Name, limits::MIB, text},
 };
 
 const VARIABLES_BYTES: usize = MIB;
+/// Of one run. Each costs a query.
+const WORLD_IDS: usize = 1_000;
 
-struct Admission<'a> {
+/// What a job names in its tenant. A spec that does not compile has these too, so a form is told everything at once.
+pub(super) struct JobNames<'a> {
+    pub bank: &'a str,
+    /// Each repository's connector, and whether it asks for a merge request.
+    pub repositories: Vec<(&'a str, bool)>,
+    pub credential_names: &'a [String],
+    pub world_ids: &'a [String],
+    pub verifier: Option<Component>,
+}
+
+/// Where a request has a job's bank and its spec.
+pub(super) struct JobFields<'a> {
+    pub bank: &'a str,
+    pub spec: &'a str,
+}
+
+/// The checks of one run, and what they have fixed and found so far.
+pub(super) struct Admission<'a> {
     caller: &'a Caller,
     catalog: &'a Catalog,
-    origin: Origin,
-    unmet: Vec<Violation>,
+    pub origin: Origin,
+    /// Still to be looked up, each with its field.
+    world_ids: Vec<(String, &'a str)>,
+    pub unmet: Vec<(Code, Violation)>,
 }
 
-/// Checks the plan against the caller's rights and the tenant's catalog, and fixes what the run will use.
-pub fn admit(
-    caller: &Caller,
-    catalog: &Catalog,
-    (digest, plan): (String, &Plan),
-    variables: BTreeMap<String, String>,
-) -> Result<Origin> {
-    if variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > VARIABLES_BYTES {
-        return Err(invalid("variables", "together they are larger than the limit of 1 MiB"));
-    }
-    let missing: Vec<_> = plan.variables.iter().filter(|name| !variables.contains_key(*name)).cloned().collect();
-    if !missing.is_empty() {
-        return Err(invalid("variables", format!("the mission needs a value for {}", missing.join(", "))));
-    }
-    // The run outlives revocations up to this catalog's, which may be newer than the one that let the caller in.
-    caller.stands(catalog)?;
-    let actor = caller.actor();
-    let origin = Origin {
-        variables,
-        ..Origin::new(caller.tenant.clone(), actor.principal, actor.role, digest, catalog.revision)
-    };
-    let mut admission = Admission { caller, catalog, origin, unmet: Vec::new() };
-    let unsupported = |field: &String| Violation { field: field.clone(), message: cannot("this field") };
-    admission.unmet.extend(plan.unsupported.iter().map(unsupported));
-    plan.nodes.iter().try_for_each(|node| admission.node(node))?;
-    if admission.unmet.is_empty() {
-        Ok(admission.origin)
-    } else {
-        Err(violations(Code::FailedPrecondition, &admission.unmet))
+impl Ops {
+    /// Checks the plan against the caller's rights and the tenant's catalog, and fixes what the run will use.
+    /// It makes no query unless a job names World ids.
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        catalog: &Catalog,
+        (digest, plan): (String, &Plan),
+        variables: BTreeMap<String, String>,
+    ) -> Result<Origin> {
+        if variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > VARIABLES_BYTES {
+            return Err(invalid("variables", "together they are larger than the limit of 1 MiB"));
+        }
+        let missing: Vec<_> = plan.variables.iter().filter(|name| !variables.contains_key(*name)).cloned().collect();
+        if !missing.is_empty() {
+            return Err(invalid("variables", format!("the mission needs a value for {}", missing.join(", "))));
+        }
+        let mut admission = Admission::new(caller, catalog)?;
+        for field in &plan.unsupported {
+            admission.refuse(field, "this version of Muster cannot run this field");
+        }
+        plan.nodes.iter().for_each(|node| admission.node(plan, node));
+        admission.look_up_world_ids(self).await?;
+        Ok(Origin { plan: digest, variables, ..admission.decide(Code::FailedPrecondition)? })
     }
 }
 
-fn cannot(what: &str) -> String {
-    format!("this version of Muster cannot run {what}")
+impl<'a> JobNames<'a> {
+    fn of(spec: &'a JobSpec) -> Self {
+        let repositories = spec.repositories.iter();
+        Self {
+            bank: &spec.bank,
+            repositories: repositories
+                .map(|each| (&*each.connector, each.deliverable == DeliverableKind::MergeRequest))
+                .collect(),
+            credential_names: &spec.credential_names,
+            world_ids: &spec.world_nodes,
+            verifier: spec.acceptance.as_ref().map(|acceptance| acceptance.verifier.clone()),
+        }
+    }
 }
 
-impl Admission<'_> {
-    fn refuse(&mut self, node: &Node, field: &str, message: String) {
-        self.unmet.push(Violation { field: format!("nodes.{}.{field}", node.id), message });
+impl<'a> Admission<'a> {
+    pub fn new(caller: &'a Caller, catalog: &'a Catalog) -> Result<Self> {
+        // The run outlives revocations up to this catalog's, which may be newer than the one that let the caller in.
+        caller.stands(catalog)?;
+        let actor = caller.actor();
+        let origin = Origin::new(caller.tenant.clone(), actor.principal, actor.role, String::new(), catalog.revision);
+        Ok(Self { caller, catalog, origin, world_ids: Vec::new(), unmet: Vec::new() })
     }
 
-    fn node(&mut self, node: &Node) -> Result<()> {
-        if node.retry.is_some() {
-            self.refuse(node, "retry_policy", cannot("retry policies"));
-        }
-        if node.inputs.iter().any(|edge| edge.condition.is_some()) {
-            self.refuse(node, "edges.condition", cannot("edge conditions"));
-        }
-        match &node.kind {
-            NodeKind::Tool { tool, .. } => {
-                permit(self.caller, Need::Execute(&Component { kind: ComponentKind::Tool, name: tool.clone() }))
-            }
-            NodeKind::Job(spec) => self.job(node, spec),
-            other => {
-                self.refuse(node, "type", cannot(&format!("{} nodes", <&str>::from(other))));
-                Ok(())
-            }
-        }
-    }
-
-    fn job(&mut self, node: &Node, spec: &JobSpec) -> Result<()> {
-        let catalog = self.catalog;
-        let bank = bank_of(self.caller, catalog, &spec.bank).map_err(|unknown| {
-            let unknown = unknown.message();
-            Status::not_found(format!("nodes.{}: {unknown}; banks are defined under [banks] in muster.toml", node.id))
-        })?;
-        permit(self.caller, Need::SendToBank(&bank))?;
-        let binding = BankBinding {
-            id: bank.id,
-            name: bank.name.clone(),
-            agent: bank.agent.clone(),
-            stale_limit: bank.stale_limit,
+    /// A caller who lacks a right is told only that. `otherwise` is the code for what is merely wrong.
+    pub fn decide(self, otherwise: Code) -> Result<Origin> {
+        let gravest_first = [Code::PermissionDenied, Code::NotFound, Code::FailedPrecondition, Code::ResourceExhausted];
+        let unknown_bank = self.origin.banks.is_empty().then_some(Code::NotFound);
+        let mut codes = unknown_bank.into_iter().chain(gravest_first);
+        let Some(code) = codes.find(|code| self.unmet.iter().any(|(each, _)| each == code)) else {
+            return Ok(self.origin);
         };
-        self.origin.banks.insert(spec.bank.clone(), binding);
+        let shown: Vec<_> = self.unmet.into_iter().filter(|(each, _)| *each == code).map(|(_, each)| each).collect();
+        Err(violations(if code == Code::FailedPrecondition { otherwise } else { code }, &shown))
+    }
 
-        if let Some(verifier) = spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier) {
-            permit(self.caller, Need::Execute(verifier))?;
-            if verifier.kind != ComponentKind::Tool {
-                self.refuse(node, "verifier_component", cannot(&format!("{} verifiers", verifier.kind)));
-            } else if let Some(protection) = catalog.protections.get(&*verifier.name) {
-                self.origin.protections.insert(verifier.name.clone(), (**protection).clone());
+    pub fn refuse(&mut self, field: impl ToString, message: impl Into<String>) {
+        self.require(|| field.to_string(), Err::<(), _>(Status::failed_precondition(message)));
+    }
+
+    pub fn require<T>(&mut self, field: impl FnOnce() -> String, checked: Result<T>) -> Option<T> {
+        let note = |refusal: Status| {
+            if self.unmet.len() < MAX_VIOLATIONS {
+                self.unmet.push((refusal.code(), Violation { field: field(), message: refusal.message().to_owned() }));
+            }
+        };
+        checked.map_err(note).ok()
+    }
+
+    fn node(&mut self, plan: &Plan, node: &'a Node) {
+        let field = |field: &str| format!("nodes.{}.{field}", node.id);
+        let (kind, name, name_field) = match &node.kind {
+            NodeKind::Tool { tool, .. } => (ComponentKind::Tool, tool, "tool_config.tool_name"),
+            NodeKind::Agent { agent, .. } => (ComponentKind::Agent, agent, "agent_config.agent_name"),
+            NodeKind::Plugin { plugin, .. } => (ComponentKind::Plugin, plugin, "plugin_config.plugin_name"),
+            NodeKind::Job(spec) => {
+                let fields = JobFields { bank: &field("job_config.bank_ref"), spec: &field("job_config.spec") };
+                self.job(&fields, JobNames::of(spec));
+                let Some(verifier) = spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier) else { return };
+                let verifier_field = || field("job_config.spec.acceptance.verifier_component");
+                self.require(verifier_field, unblocked(plan, verifier.kind, &verifier.name));
+                return;
+            }
+            NodeKind::Parallel { .. } if node.retry.is_some() => {
+                return self.refuse(field("retry_policy"), "a parallel node is not retried; put this on its sub-nodes");
+            }
+            NodeKind::Parallel { .. } | NodeKind::Condition { .. } | NodeKind::Join { .. } => return,
+        };
+        self.require(|| field(name_field), permit(self.caller, Need::Execute(&Component { kind, name: name.clone() })));
+        self.require(|| field(name_field), unblocked(plan, kind, name));
+    }
+
+    /// The one check of a job, however it comes to be opened. Returns its bank, if the caller may send to that.
+    pub fn job(&mut self, at: &JobFields<'_>, names: JobNames<'a>) -> Option<Arc<Bank>> {
+        let (caller, catalog) = (self.caller, self.catalog);
+        let field = |field: &str| format!("{}.{field}", at.spec);
+        let bank = bank_of(caller, catalog, names.bank);
+        let bank = bank.and_then(|bank| permit(caller, Need::SendToBank(&bank)).map(|()| bank));
+        let bank = self.require(|| at.bank.to_owned(), bank);
+        if let Some(bank) = &bank {
+            let Bank { id, stale_limit, .. } = **bank;
+            let binding = BankBinding { id, name: bank.name.clone(), agent: bank.agent.clone(), stale_limit };
+            self.origin.banks.insert(names.bank.to_owned(), binding);
+        }
+
+        if let Some(verifier) = names.verifier {
+            self.require(|| field("acceptance.verifier_component"), permit(caller, Need::Execute(&verifier)));
+            let protection = catalog.protections.get(&*verifier.name).filter(|_| verifier.kind == ComponentKind::Tool);
+            self.origin.protections.extend(protection.map(|protection| (verifier.name, (**protection).clone())));
+        }
+        for (position, (connector, merge_request)) in names.repositories.into_iter().enumerate() {
+            let field = |name: &str| field(&format!("repositories[{position}].{name}"));
+            if !catalog.connectors.contains_key(connector) {
+                let unknown = no_such("connector", connector, catalog.connectors.keys().map(String::as_str));
+                self.refuse(field("connector_ref"), format!("{unknown}; define it under [connectors] in muster.toml"));
+            }
+            if merge_request && bank.as_ref().is_some_and(|bank| !bank.external) {
+                let message = "only an external bank's members can open a MERGE_REQUEST; use PUSH_BRANCH";
+                self.refuse(field("deliverable"), message);
             }
         }
-        for repository in &spec.repositories {
-            if !catalog.connectors.contains_key(&*repository.connector) {
-                let unknown =
-                    no_such("connector", &repository.connector, catalog.connectors.keys().map(String::as_str));
-                self.refuse(node, "repositories", format!("{unknown}; define it under [connectors] in muster.toml"));
-            } else if repository.deliverable == DeliverableKind::MergeRequest {
-                let message = format!(
-                    "connector `{}` is plain git and has no MERGE_REQUEST; use PUSH_BRANCH",
-                    repository.connector
-                );
-                self.refuse(node, "repositories", message);
-            }
+        for (position, secret) in names.credential_names.iter().enumerate() {
+            let usable = permit(caller, Need::Resolve { secret })
+                .and_then(|()| withheld(catalog, secret).map_or(Ok(()), |why| Err(Status::failed_precondition(why))));
+            self.require(|| field(&format!("credential_names[{position}]")), usable);
         }
-        for secret in &spec.credential_names {
-            permit(self.caller, Need::Resolve { secret })?;
-            if let Some(reason) = withheld(catalog, secret) {
-                self.refuse(node, "credential_names", reason);
-            }
+        let world_ids = names.world_ids.iter().enumerate().take(WORLD_IDS + 1);
+        self.world_ids.extend(world_ids.map(|(position, id)| (field(&format!("inputs[{position}]")), id.as_str())));
+        bank
+    }
+
+    pub async fn look_up_world_ids(&mut self, ops: &Ops) -> Result<()> {
+        let ids = std::mem::take(&mut self.world_ids);
+        if let Some((field, _)) = ids.get(WORLD_IDS) {
+            self.refuse(field, format!("a run may name at most {WORLD_IDS} World ids"));
+            return Ok(());
         }
-        if !spec.world_nodes.is_empty() {
-            self.refuse(node, "inputs", cannot("jobs with World ids as inputs"));
+        for (field, id) in ids {
+            if ops.world_json(&self.caller.tenant, id).await?.is_none() {
+                self.refuse(field, format!("there is no World node `{}`", text::line(id, 80)));
+            }
         }
         Ok(())
     }
+}
+
+/// Refuses a tool that the mission forbids.
+pub(super) fn unblocked(plan: &Plan, kind: ComponentKind, name: &Name) -> Result<()> {
+    if kind == ComponentKind::Tool && plan.constraints.blocked_tools.iter().any(|blocked| **blocked == **name) {
+        return Err(Status::failed_precondition(format!("tool `{name}` is among the mission's blocked_tools")));
+    }
+    Ok(())
 }

@@ -1,18 +1,30 @@
-//! Reading and closing jobs.
+//! Reading jobs, sending them input, and closing them.
 
-use tonic::Status;
+use std::{future::ready, pin::pin, sync::Arc};
 
-use super::{Ops, accept, page, page_size};
+use futures_util::{StreamExt, TryStreamExt};
+use tonic::{Status, codegen::BoxStream};
+use uuid::Uuid;
+
+use super::{
+    Ops, accept,
+    opening::{key_reused, keyed_id},
+    page, page_size,
+};
 use crate::{
     api::{
         error::{Result, invalid, parse_optional},
+        headers::Headers,
         view,
     },
     auth::{Caller, JobRef, Need, permit},
-    engine::{Command, JobCommand, Run, Verdict},
-    proto::gibson::job::v1::{self as proto, JobState, JobVerdict},
-    store::JobFilter,
-    types::{JobId, Role, Score, text},
+    engine::{Command, Event, Input, InputKind, JobCommand, NodeEvent, Note, Run, Verdict, Waiter},
+    proto::gibson::{
+        harness::v1 as harness,
+        job::v1::{self as proto, JobState, JobVerdict},
+    },
+    store::{Attachments, JobFilter},
+    types::{JobId, Role, RunId, Score, Timestamp, limits, text},
 };
 
 /// How many pages of candidates one call looks through, for filters that only a job's own events can answer.
@@ -20,6 +32,24 @@ const MAX_SCANS: usize = 20;
 
 fn no_such_job(id: &str) -> Status {
     Status::not_found(format!("there is no job `{}`", text::line(id, 80)))
+}
+
+pub(super) fn too_long() -> String {
+    format!("is larger than the limit of {} MiB", limits::OUTPUT_BYTES / limits::MIB)
+}
+
+/// An input that is still to be sent.
+pub(super) struct Message {
+    pub text: String,
+    pub kind: InputKind,
+    pub waiters: Vec<Waiter>,
+}
+
+impl Message {
+    fn new(text: String, kind: i32) -> Self {
+        let kind = if kind == proto::InputKind::Answer as i32 { InputKind::Answer } else { InputKind::Turn };
+        Self { text, kind, waiters: Vec::new() }
+    }
 }
 
 impl Ops {
@@ -36,8 +66,11 @@ impl Ops {
     pub async fn get_job(&self, caller: &Caller, request: proto::GetJobRequest) -> Result<proto::GetJobResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
         let (job, run) = self.job_of(caller, &request.job_id).await?;
-        let definition = self.store.definition(&run.origin.plan).await?;
-        Ok(proto::GetJobResponse { job: view::job(&run, job, &definition) })
+        Ok(proto::GetJobResponse { job: self.show_job(&run, job).await? })
+    }
+
+    pub(super) async fn show_job(&self, run: &Run, job: JobId) -> Result<Option<proto::Job>> {
+        view::job(&self.store, run, job, &self.store.definition(&run.origin.plan).await?).await
     }
 
     pub async fn list_jobs(&self, caller: &Caller, request: proto::ListJobsRequest) -> Result<proto::ListJobsResponse> {
@@ -69,7 +102,9 @@ impl Ops {
                     if !definitions.contains_key(&run.origin.plan) {
                         definitions.insert(run.origin.plan.clone(), self.store.definition(&run.origin.plan).await?);
                     }
-                    jobs.extend(view::job(run, *job, &definitions[&run.origin.plan]).filter(wanted));
+                    jobs.extend(
+                        view::job(&self.store, run, *job, &definitions[&run.origin.plan]).await?.filter(wanted),
+                    );
                 }
             }
             if jobs.len() > size || candidates.len() <= size {
@@ -84,20 +119,149 @@ impl Ops {
         })
     }
 
-    pub async fn close_job(&self, caller: &Caller, request: proto::CloseJobRequest) -> Result<proto::CloseJobResponse> {
+    pub async fn stream_job_events(
+        &self,
+        caller: &Caller,
+        request: proto::StreamJobEventsRequest,
+    ) -> Result<BoxStream<proto::StreamJobEventsResponse>> {
         accept(caller, Need::Role(Role::Member), &request)?;
         let (job, run) = self.job_of(caller, &request.job_id).await?;
+        let (store, run_id) = (self.store.clone(), run.id);
+        let mut history = view::JobHistory::new(job, request.since_seq);
+        // The run may outlast the job, so `None` marks the end.
+        let show = move |run: &Run, event: &Event, at, shown: &mut Vec<_>| {
+            shown.extend(history.read(run, event, at).into_iter().map(Some));
+            shown.extend(history.is_over().then_some(None));
+        };
+        let entries = self.follow_with(caller, run_id, Box::new(show)).await?;
+        let entries = entries.map(Result::transpose).take_while(|entry| ready(entry.is_some())).filter_map(ready);
+        let events = entries.and_then(move |entry| {
+            let store = store.clone();
+            async move { Ok(proto::StreamJobEventsResponse { event: Some(entry.complete(&store, run_id).await?) }) }
+        });
+        // A job whose bank is deleted is about to close, and its readers are told so.
+        let may_read = move |caller: &Caller| match JobRef::of(&run, job, &caller.catalog) {
+            JobRef { bank: None, .. } => Ok(()),
+            job => permit(caller, Need::ReadJob(job)),
+        };
+        Ok(self.interruptible_unless(caller, may_read, events))
+    }
+
+    pub async fn send_input(
+        &self,
+        caller: &Caller,
+        request: proto::SendInputRequest,
+        headers: Headers,
+    ) -> Result<proto::SendInputResponse> {
+        accept(caller, Need::Role(Role::Member), &request)?;
+        let (message, key) = (Message::new(request.message, request.kind), headers.key(&request.idempotency_key));
+        Ok(proto::SendInputResponse { input: Some(self.send(caller, &request.job_id, message, key).await?.1) })
+    }
+
+    pub async fn send_input_by_callback(
+        &self,
+        caller: &Caller,
+        request: harness::SendInputRequest,
+        headers: Headers,
+    ) -> Result<harness::SendInputResponse> {
+        accept(caller, Need::Component, &request)?;
+        let (message, key) = (Message::new(request.message, request.kind), headers.key(&request.idempotency_key));
+        let (_, input) = self.send(caller, &request.job_id, message, key).await?;
+        Ok(harness::SendInputResponse { input: Some(input), error: None })
+    }
+
+    /// Returns the run after it, and the input as it was first queued.
+    pub(super) async fn send(
+        &self,
+        caller: &Caller,
+        job_id: &str,
+        Message { text, kind, waiters }: Message,
+        key: Option<&str>,
+    ) -> Result<(Arc<Run>, proto::Input)> {
+        let (job, run) = self.job_of(caller, job_id).await?;
+        let catalog = self.store.recent_catalog(&caller.tenant, run.origin.revision).await?;
+        permit(caller, Need::SendToJob(JobRef::of(&run, job, &catalog)))?;
+        if text.len() > limits::OUTPUT_BYTES {
+            return Err(invalid("message", too_long()));
+        }
+        let id = key.map_or_else(Uuid::now_v7, |key| keyed_id(caller, &format!("send {job}"), key));
+        let (actor, mut attachments) = (caller.actor(), Attachments::default());
+        let stored = attachments.text(text.clone());
+        let input = Input { id, kind, text: stored, sender: actor.principal, role: actor.role, waiters };
+        let command = Command::Job(job, JobCommand::Send(input.clone()));
+        let run = self.store.command_with(&caller.tenant, run.id, Some(&id.to_string()), command, attachments).await?;
+
+        let mut sent_at = run.job(job).map_or_else(|| self.store.now(), |(.., job)| job.last_input_at);
+        if key.is_some() {
+            let is_input = move |_: &Run, event: &Event, at| match event {
+                Event::Node(_, NodeEvent::Note(Note::Input(input))) if input.id == id => Some((input.clone(), at)),
+                _ => None,
+            };
+            let (first, at) = self.first_of(caller, run.id, is_input).await?;
+            if first.kind != kind || *self.store.read_text(run.id, &first.text).await? != *text {
+                return Err(key_reused());
+            }
+            sent_at = at;
+        }
+        Ok((run, proto::Input { message: text, ..view::input(job, &input, sent_at) }))
+    }
+
+    /// What `pick` makes of the first of the run's events that it wants, past or still to come.
+    pub(super) async fn first_of<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        run: RunId,
+        pick: impl Fn(&Run, &Event, Timestamp) -> Option<T> + Send + 'static,
+    ) -> Result<T> {
+        let show = move |run: &Run, event: &Event, at, shown: &mut Vec<_>| shown.extend(pick(run, event, at));
+        let first = pin!(self.follow_with(caller, run, Box::new(show)).await?).try_next().await?;
+        first.ok_or_else(|| Status::internal("the run ended without the event that was waited for"))
+    }
+
+    pub async fn close_job(
+        &self,
+        caller: &Caller,
+        request: proto::CloseJobRequest,
+        headers: Headers,
+    ) -> Result<proto::CloseJobResponse> {
+        accept(caller, Need::Role(Role::Member), &request)?;
+        let key = headers.key(&request.idempotency_key);
+        let job = self.close(caller, &request.job_id, (request.verdict(), request.score), key).await?;
+        Ok(proto::CloseJobResponse { job })
+    }
+
+    pub async fn close_job_by_callback(
+        &self,
+        caller: &Caller,
+        request: harness::CloseJobRequest,
+        headers: Headers,
+    ) -> Result<harness::CloseJobResponse> {
+        accept(caller, Need::Component, &request)?;
+        let key = headers.key(&request.idempotency_key);
+        let job = self.close(caller, &request.job_id, (request.verdict(), request.score), key).await?;
+        Ok(harness::CloseJobResponse { job, error: None })
+    }
+
+    async fn close(
+        &self,
+        caller: &Caller,
+        job_id: &str,
+        (verdict, score): (JobVerdict, f64),
+        key: Option<&str>,
+    ) -> Result<Option<proto::Job>> {
+        let (job, run) = self.job_of(caller, job_id).await?;
         let catalog = self.store.recent_catalog(&caller.tenant, run.origin.revision).await?;
         permit(caller, Need::CloseJob(JobRef::of(&run, job, &catalog)))?;
-        let verdict = match request.verdict() {
+        let verdict = match verdict {
             JobVerdict::Accomplished => Verdict::Accomplished,
             JobVerdict::Failed => Verdict::Failed,
             JobVerdict::Abandoned | JobVerdict::Unspecified => Verdict::Abandoned,
         };
-        let score = Score::try_from(request.score).map_err(|error| invalid("score", error))?;
-        let definition = self.store.definition(&run.origin.plan).await?;
+        let score = Score::try_from(score).map_err(|error| invalid("score", error))?;
+        // Another verdict under the same key is no repeat, and finds the job closed.
+        let key = key.map(|key| keyed_id(caller, &format!("close {job} {verdict} {}", score.get()), key).to_string());
         let close = Command::Job(job, JobCommand::Close { verdict, score, by: caller.principal.clone() });
-        let run = self.store.command(&caller.tenant, run.id, close).await?;
-        Ok(proto::CloseJobResponse { job: view::job(&run, job, &definition) })
+        let run = self.store.command_with(&caller.tenant, run.id, key.as_deref(), close, Default::default()).await?;
+        self.show_job(&run, job).await
     }
 }

@@ -6,7 +6,6 @@ use tonic::Status;
 
 use super::{
     Ops, accept,
-    admission::admit,
     runs::{READER, no_such_run, run_id},
 };
 use crate::{
@@ -78,7 +77,7 @@ impl Ops {
                 self.save_definition(definition).await?
             }
         };
-        Ok((admit(caller, &catalog, (digest, &plan), variables)?, plan))
+        Ok((self.admit(caller, &catalog, (digest, &plan), variables).await?, plan))
     }
 
     /// The new run acts for the caller, and has the same version of the mission.
@@ -93,7 +92,8 @@ impl Ops {
             )));
         }
         let catalog = self.store.catalog(&caller.tenant).await?;
-        let mut origin = admit(caller, &catalog, (old.origin.plan.clone(), &old.plan), old.origin.variables.clone())?;
+        let mut origin =
+            self.admit(caller, &catalog, (old.origin.plan.clone(), &old.plan), old.origin.variables.clone()).await?;
         (origin.site, origin.labels) = (old.origin.site.clone(), old.origin.labels.clone());
 
         let completed = || (0..old.nodes.len()).filter(|&index| old.nodes[index].status == engine::Status::Completed);

@@ -3,17 +3,21 @@
 mod admission;
 mod audit;
 mod banks;
+mod calls;
 mod checkpoints;
+mod delegation;
 mod findings;
 mod follow;
 mod jobs;
 mod launch;
 mod masks;
+mod opening;
 mod permissions;
 mod runs;
 pub(super) mod secrets;
 mod tenant;
 mod tokens;
+mod waits;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

@@ -1,11 +1,14 @@
 //! Applying a config or a mission to the tenant.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use prost::Message;
 use tonic::{Code, Status};
 
-use super::{Ops, accept};
+use super::{
+    Ops, accept,
+    banks::{DEFAULT_STALE_LIMIT, NO_SPILL, within_member_limit},
+};
 use crate::{
     api::error::{Result, invalid, parse, positive_duration, violations},
     auth::{Caller, Need},
@@ -13,12 +16,13 @@ use crate::{
     proto::{
         gibson::{mission::v1::MissionDefinition, secrets::v1::SecretCategory},
         muster,
+        rules::Violation,
     },
     store::{Bank, Connector, Edit, Mission},
     types::{BankId, DefinitionId, Money, Name, Role, limits},
 };
 
-const DEFAULT_STALE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+type Compiled = std::result::Result<Plan, Vec<Violation>>;
 
 impl Ops {
     pub async fn apply_config(
@@ -30,6 +34,11 @@ impl Ops {
         let mut names = std::collections::HashSet::new();
         if let Some(bank) = request.banks.iter().find(|bank| !names.insert(&bank.name)) {
             return Err(invalid("banks", format!("`{}` is listed twice", bank.name)));
+        }
+        for config in &request.banks {
+            if let Some(bank) = caller.catalog.bank(&config.name) {
+                self.prepare_to_drain(bank, config.members).await?;
+            }
         }
         let applied = self.store.edit_catalog(&caller.tenant, &caller.principal, |edit| {
             request.banks.iter().try_for_each(|bank| put_bank(edit, bank))?;
@@ -69,22 +78,26 @@ impl Ops {
             let limit = limits::DEFINITION_BYTES / limits::MIB;
             return Err(Status::resource_exhausted(format!("a mission may be at most {limit} MiB")));
         }
-        let compiled = tokio::task::spawn_blocking(move || plan::compile(&definition).map(|plan| (definition, plan)));
-        let compiled = compiled.await.map_err(|error| Status::internal(error.to_string()))?;
-        let (definition, plan) = compiled.map_err(|problems| violations(Code::InvalidArgument, &problems))?;
-        let plan = Arc::new(plan);
+        let (definition, compiled) = self.compile(definition).await?;
+        let plan = Arc::new(compiled.map_err(|problems| violations(Code::InvalidArgument, &problems))?);
         Ok((self.store.save_plan(&definition, plan.clone()).await?, plan))
+    }
+
+    /// Off the threads that serve requests, since a large definition takes a while. It is handed back.
+    pub(super) async fn compile(&self, definition: MissionDefinition) -> Result<(MissionDefinition, Compiled)> {
+        let compiled = tokio::task::spawn_blocking(move || {
+            let compiled = plan::compile(&definition);
+            (definition, compiled)
+        });
+        compiled.await.map_err(|error| Status::internal(error.to_string()))
     }
 }
 
 fn put_bank(edit: &mut Edit, config: &muster::BankConfig) -> Result<()> {
     let name: Name = parse("banks.name", &config.name)?;
     let field = |field: &str| format!("banks.{name}.{field}");
-    if config.members.max(config.jobs_per_member) > limits::MEMBERS {
-        return Err(invalid(
-            &field("members"),
-            format!("members and jobs_per_member may each be at most {}", limits::MEMBERS),
-        ));
+    if config.external && config.spill {
+        return Err(invalid(&field("spill"), NO_SPILL));
     }
     let max_budget = config.max_budget_usd.map(Money::from_usd).transpose();
     let old = edit.catalog.banks.values().find(|bank| bank.name == name);
@@ -92,13 +105,13 @@ fn put_bank(edit: &mut Edit, config: &muster::BankConfig) -> Result<()> {
         id: old.map_or_else(BankId::generate, |old| old.id),
         name: name.clone(),
         agent: parse(&field("agent"), &config.agent)?,
-        members: config.members,
-        jobs_per_member: config.jobs_per_member.max(1),
+        members: within_member_limit(&field("members"), config.members)?,
+        jobs_per_member: within_member_limit(&field("jobs_per_member"), config.jobs_per_member)?.max(1),
         max_budget: max_budget.map_err(|error| invalid(&field("max_budget_usd"), error))?,
         stale_limit: positive_duration(&field("stale_limit"), config.stale_limit)?.unwrap_or(DEFAULT_STALE_LIMIT),
-        owner: old.and_then(|old| old.owner.clone()),
-        external: false,
-        spill: false,
+        owner: None,
+        external: config.external,
+        spill: config.spill,
         login_shape: 0,
         provider_config_name: String::new(),
         model: String::new(),

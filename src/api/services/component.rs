@@ -1,5 +1,7 @@
 use crate::proto::gibson::component::v1::{component_service_server::ComponentService, *};
 
 service!(ComponentService {
+    call_tool(CallToolRequest, Headers) -> CallToolResponse;
+    delegate_to_agent(DelegateToAgentRequest, Headers) -> DelegateToAgentResponse = delegate_from_component;
     submit_finding(SubmitFindingRequest) -> SubmitFindingResponse = submit_finding_as_json;
 });

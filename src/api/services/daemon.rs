@@ -4,6 +4,7 @@ use crate::api::error::Result;
 use crate::proto::gibson::daemon::v1::{daemon_service_server::DaemonService, *};
 
 service!(DaemonService {
+    query_plugin(QueryPluginRequest, Headers) -> QueryPluginResponse;
     renew_capability_grant(RenewCapabilityGrantRequest) -> RenewCapabilityGrantResponse;
 }
     // These two need no token.

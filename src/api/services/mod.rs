@@ -38,15 +38,16 @@ pub async fn routes(ops: &Ops) -> anyhow::Result<Routes> {
 }
 
 /// Implements each method by the operation of the same name, or by the one named after `=`.
+/// A type after the request's is read from the metadata, and passed as well.
 macro_rules! service {
-    ($service:ident { $($method:ident($request:ty) -> $response:ty $(= $operation:ident)?;)* } $($open:tt)*) => {
+    ($service:ident { $($method:ident($request:ty $(, $headers:ident)?) -> $response:ty $(= $operation:ident)?;)* } $($open:tt)*) => {
         #[tonic::async_trait]
         impl $service for $crate::api::ops::Ops {
             $(async fn $method(&self, request: tonic::Request<$request>) -> tonic::Result<tonic::Response<$response>> {
-                let (_, mut extensions, message) = request.into_parts();
+                let (_metadata, mut extensions, message) = request.into_parts();
                 let caller = extensions.remove::<$crate::auth::Caller>();
                 let caller = caller.ok_or_else(|| tonic::Status::unauthenticated("this method needs a token"))?;
-                operation!($($operation)? $method)(self, &caller, message).await.map(tonic::Response::new)
+                operation!($($operation)? $method)(self, &caller, message $(, $crate::api::headers::$headers::read(&_metadata)?)?).await.map(tonic::Response::new)
             })*
             $($open)*
         }

@@ -4,4 +4,5 @@ service!(TenantService {
     apply_config(ApplyConfigRequest) -> ApplyConfigResponse;
     apply_mission(ApplyMissionRequest) -> ApplyMissionResponse;
     issue_token(IssueTokenRequest) -> IssueTokenResponse;
+    validate_job(ValidateJobRequest) -> ValidateJobResponse;
 });

@@ -10,26 +10,29 @@ use crate::{
 };
 
 pub fn bank(tenant: &Tenant, bank: &Bank) -> proto::Bank {
+    let of_tenant = || Principal { kind: Kind::Tenant.into(), id: tenant.to_string() };
     proto::Bank {
         id: bank.id.to_string(),
         tenant_id: tenant.to_string(),
-        owner: Some(Principal { kind: Kind::Tenant.into(), id: tenant.to_string() }),
+        owner: Some(bank.owner.as_ref().map_or_else(of_tenant, super::principal)),
         name: bank.name.to_string(),
         desired_count: bank.members as i32,
         agent_name: bank.agent.to_string(),
         max_jobs_in_flight: bank.jobs_per_member as i32,
         stale_limit: bank.stale_limit.try_into().ok(),
-        spill_policy: SpillPolicy::Queue.into(),
+        spill_policy: if bank.spill { SpillPolicy::Ephemeral } else { SpillPolicy::Queue }.into(),
         created_at: Some(bank.created_at.into()),
         updated_at: Some(bank.updated_at.into()),
-        ..Default::default()
+        login_shape: bank.login_shape,
+        provider_config_name: bank.provider_config_name.clone(),
+        model: bank.model.clone(),
     }
 }
 
 pub fn member(bank: &Bank, member: &Member, jobs: Vec<JobId>) -> proto::Member {
     let state = match () {
         () if !member.alive => MemberState::Dead,
-        () if member.ordinal >= bank.members => MemberState::Draining,
+        () if member.is_draining(bank) => MemberState::Draining,
         () if jobs.is_empty() => MemberState::Idle,
         () => MemberState::Busy,
     };

@@ -1,65 +1,156 @@
 //! A job, and where its commits are.
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::output_json;
 use crate::{
-    engine::{Blob, Job, Run, Step, Verdict},
-    plan::Repository,
+    api::error::Result,
+    engine::{self, Blob, Input, Job, Purpose, Reported, Run, Step, Verdict},
+    plan::{NodeIndex, Repository, Scope, Template},
     proto::{
         gibson::{
             common::v1::{Principal as PrincipalMessage, principal::Kind},
-            job::v1::{self as proto, DeliverableKind, JobState, JobVerdict},
-            mission::v1::{MissionDefinition, mission_node::Config},
+            job::v1::{self as proto, DeliverableKind, InputKind, JobState, JobVerdict},
+            mission::v1::{MissionDefinition, MissionNode, mission_node::Config},
         },
-        muster,
+        muster, typed,
     },
-    store::Connector,
-    types::{JobId, Principal},
+    store::{Connector, Store},
+    types::{JobId, Principal, Timestamp},
 };
 
 /// `definition` is that of the run's mission.
-pub fn job(run: &Run, id: JobId, definition: &MissionDefinition) -> Option<proto::Job> {
-    let (index, _, job) = run.job(id)?;
-    let state = match run.nodes[index].work.as_ref().map(|work| work.step) {
-        _ if job.closing.is_some() => JobState::Closed,
-        _ if job.member.is_none() => JobState::Open,
-        Some(Step::Turn) => JobState::Working,
-        _ => JobState::Waiting,
+pub async fn job(
+    store: &Arc<Store>,
+    run: &Run,
+    id: JobId,
+    definition: &MissionDefinition,
+) -> Result<Option<proto::Job>> {
+    let Some((index, planned, job)) = run.job(id) else { return Ok(None) };
+    let mut spec = match written_node(run, index, definition).and_then(|node| node.config.as_ref()) {
+        Some(Config::JobConfig(config)) => config.spec.clone().unwrap_or_default(),
+        _ => proto::JobSpec::default(),
     };
-    let verdict = match job.closing.as_ref().map(|closing| closing.verdict) {
-        Some(Verdict::Accomplished) => JobVerdict::Accomplished,
-        Some(Verdict::Failed) => JobVerdict::Failed,
-        Some(Verdict::Abandoned) => JobVerdict::Abandoned,
-        None => JobVerdict::Unspecified,
-    };
-    let spec = match definition.nodes.get(&*run.plan.nodes[index].id).and_then(|node| node.config.as_ref()) {
-        Some(Config::JobConfig(config)) => config.spec.clone(),
-        _ => None,
-    };
-    let deliverables = job.deliverables.iter().map(|pushed| proto::Deliverable {
-        kind: DeliverableKind::PushBranch.into(),
-        r#ref: id.branch(),
-        url: pushed.url.clone(),
-        repository: pushed.repository.to_string(),
-        commit: pushed.commit.to_string(),
-    });
-    Some(proto::Job {
+    spec.goal = goal(store, run, &planned.goal).await?.unwrap_or(spec.goal);
+    if run.origin.purpose == Purpose::Mission {
+        let place = [("mission_run_id", run.id.to_string()), ("node_id", run.plan.nodes[index].id.to_string())];
+        spec.context.extend(place.map(|(key, value)| (key.to_owned(), typed::of(value.into()))));
+    }
+    let (verdict, score) = judgement(job);
+    let pushed = job.deliverables.iter().map(|each| pushed(id, each));
+    Ok(Some(proto::Job {
         id: id.to_string(),
-        bank_id: run.job_spec(index)?.1.id.to_string(),
-        member_id: job.member.map(|member| member.to_string()).unwrap_or_default(),
-        state: state.into(),
-        spec,
-        claude_session_id: String::new(),
+        bank_id: run.job_spec(index).map(|(_, bank)| bank.id.to_string()).unwrap_or_default(),
+        member_id: job.member.or(job.seat).map(|member| member.to_string()).unwrap_or_default(),
+        state: state(run, index, job).into(),
+        spec: Some(spec),
+        claude_session_id: job.session.clone().unwrap_or_default(),
         opened_by: Some(principal(&run.origin.by)),
         opened_at: Some(job.opened_at.into()),
         last_input_at: Some(job.last_input_at.into()),
         closed_at: job.closed_at.map(Into::into),
         verdict: verdict.into(),
-        score: job.closing.as_ref().and_then(|closing| closing.score).unwrap_or_default().get(),
-        deliverables: deliverables.collect(),
+        score,
+        deliverables: pushed.chain(job.reported.iter().map(|(each, _)| reported(each))).collect(),
         attempts: job.passes.len() as i32,
+    }))
+}
+
+fn written_node<'a>(run: &Run, index: NodeIndex, definition: &'a MissionDefinition) -> Option<&'a MissionNode> {
+    let node = &run.plan.nodes[index];
+    let Some(parent) = node.parent else { return definition.nodes.get(&*node.id) };
+    match written_node(run, parent, definition)?.config.as_ref()? {
+        Config::ParallelConfig(config) => config.sub_nodes.iter().find(|each| *each.id == *node.id),
+        _ => None,
+    }
+}
+
+/// `None`: it cannot be filled in, and the job fails for that reason.
+async fn goal(store: &Arc<Store>, run: &Run, template: &Template) -> Result<Option<String>> {
+    if let Some(goal) = &run.origin.input {
+        return Ok(Some(goal.to_string()));
+    }
+    let mut outputs = BTreeMap::new();
+    for node in template.nodes() {
+        let Some(output) = run.output(node) else { continue };
+        let output = serde_json::from_str::<Value>(&output_json(store, run.id, &output).await?);
+        outputs.extend(output.ok().map(|output| (node, output)));
+    }
+    Ok(template.fill(&Scope { variables: &run.origin.variables, outputs: &outputs }).ok())
+}
+
+/// A job that has been sent an input is WORKING, even before its turn begins.
+pub(super) fn state(run: &Run, index: NodeIndex, job: &Job) -> JobState {
+    match run.nodes[index].work.as_ref().map(|work| work.step) {
+        _ if job.closing.is_some() => JobState::Closed,
+        Some(_) if !job.inbox.is_empty() => JobState::Working,
+        _ if job.worker.is_none() => JobState::Open,
+        Some(Step::Turn) => JobState::Working,
+        _ => JobState::Waiting,
+    }
+}
+
+pub(super) fn judgement(job: &Job) -> (JobVerdict, f64) {
+    let Some(closing) = &job.closing else { return (JobVerdict::Unspecified, 0.0) };
+    let verdict = match closing.verdict {
+        Verdict::Accomplished => JobVerdict::Accomplished,
+        Verdict::Failed => JobVerdict::Failed,
+        Verdict::Abandoned => JobVerdict::Abandoned,
+    };
+    (verdict, closing.score.unwrap_or_default().get())
+}
+
+pub(super) fn pushed(job: JobId, pushed: &engine::Deliverable) -> proto::Deliverable {
+    proto::Deliverable {
+        kind: DeliverableKind::PushBranch.into(),
+        r#ref: job.branch(),
+        url: pushed.url.clone(),
+        repository: pushed.repository.to_string(),
+        commit: pushed.commit.to_string(),
+    }
+}
+
+pub(super) fn reported(reported: &Reported) -> proto::Deliverable {
+    let Reported { merge_request, reference, url, repository, commit } = reported.clone();
+    let kind = if merge_request { DeliverableKind::MergeRequest } else { DeliverableKind::PushBranch };
+    proto::Deliverable { kind: kind.into(), r#ref: reference, url, repository, commit }
+}
+
+/// Without its message, which may have to be read, and without a grant.
+pub fn input(job: JobId, input: &Input, sent_at: Timestamp) -> proto::Input {
+    let kind = match input.kind {
+        engine::InputKind::Turn => InputKind::Turn,
+        engine::InputKind::Answer => InputKind::Answer,
+    };
+    proto::Input {
+        id: input.id.to_string(),
+        job_id: job.to_string(),
+        sender: Some(principal(&input.sender)),
+        sent_at: Some(sent_at.into()),
+        kind: kind.into(),
+        ..Default::default()
+    }
+}
+
+/// What a delegation's result says of its job.
+pub fn job_outline(job: &proto::Job) -> Value {
+    let word = |name: &str, prefix| name.trim_start_matches(prefix).trim_start_matches("UNSPECIFIED").to_lowercase();
+    let deliverables = job.deliverables.iter().map(
+        |each| json!({"kind": word(each.kind().as_str_name(), "DELIVERABLE_KIND_"), "ref": each.r#ref, "url": each.url}),
+    );
+    json!({
+        "job_id": job.id,
+        "state": word(job.state().as_str_name(), "JOB_STATE_"),
+        "verdict": word(job.verdict().as_str_name(), "JOB_VERDICT_"),
+        "score": job.score,
+        "claude_session_id": job.claude_session_id,
+        "deliverables": deliverables.collect::<Value>(),
     })
 }
 
-fn principal(principal: &Principal) -> PrincipalMessage {
+pub fn principal(principal: &Principal) -> PrincipalMessage {
     let (kind, id) = match principal {
         Principal::User(name) => (Kind::User, name.to_string()),
         Principal::Service(name) | Principal::Worker(name) => (Kind::Service, name.to_string()),

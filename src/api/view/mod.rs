@@ -4,10 +4,12 @@ mod bank;
 mod event;
 pub mod finding;
 mod job;
+mod job_history;
 mod run;
 mod summary;
 
 pub use bank::{bank, member};
 pub use event::event;
-pub use job::{connector, job, part, repository};
+pub use job::{connector, input, job, job_outline, part, principal, repository};
+pub use job_history::JobHistory;
 pub use run::{listed_run, node, output_bytes, output_json, run, world_json};

@@ -1,5 +1,7 @@
 //! `bank`.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
@@ -7,15 +9,52 @@ use crate::{
     cli::{
         output::{self, Format},
         server::{Session, connected},
-        settings::Settings,
+        settings::{Settings, duration},
     },
     client::Client,
-    proto::gibson::bank::v1::{self as api, DeleteBankRequest, ListBanksRequest, ListMembersRequest, Member},
+    proto::gibson::bank::v1::{
+        self as api, CreateBankRequest, DeleteBankRequest, ListBanksRequest, ListMembersRequest, LoginShape, Member,
+        SpillPolicy, UpdateBankRequest,
+    },
     types::text,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Bank {
+    /// Create a bank, which you then own
+    #[command(after_help = "Example:\n  muster bank create fixers --agent fixer --members 2")]
+    Create {
+        /// The new bank's name
+        name: String,
+        /// The agent that its members run
+        #[arg(long)]
+        agent: String,
+        /// The tenant's admins own it, in your place
+        #[arg(long)]
+        tenant_owned: bool,
+        #[command(flatten)]
+        size: Size,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Change a bank's size or limits. What you leave out stays as it is
+    #[command(after_help = "Example:\n  muster bank update fixers --members 4")]
+    Update {
+        /// Its name or id
+        bank: String,
+        #[command(flatten)]
+        size: Size,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List a bank's members, and the jobs that they are working on
+    #[command(after_help = "Example:\n  muster bank members fixers")]
+    Members {
+        /// Its name or id
+        bank: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// List the banks
     #[command(after_help = "Example:\n  muster bank list")]
     List(Format),
@@ -35,22 +74,74 @@ pub enum Bank {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Size {
+    /// How many members to keep [a new bank: 1]
+    #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
+    members: Option<i32>,
+    /// How many jobs each works on at once [a new bank: 1]
+    #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
+    jobs_per_member: Option<i32>,
+    /// How long a job may lie idle before it is abandoned [a new bank: 24h]
+    #[arg(long, value_parser = duration)]
+    stale_limit: Option<Duration>,
+    /// What a turn does when every member is full: wait, or take a worker's shared slot [a new bank: queue]
+    #[arg(long, value_parser = ["queue", "ephemeral"])]
+    spill: Option<String>,
+}
+
+impl Size {
+    fn request(self, id: String) -> Result<UpdateBankRequest> {
+        let spill = self.spill.map(|word| if word == "queue" { SpillPolicy::Queue } else { SpillPolicy::Ephemeral });
+        Ok(UpdateBankRequest {
+            id,
+            desired_count: self.members,
+            max_jobs_in_flight: self.jobs_per_member,
+            stale_limit: self.stale_limit.map(TryInto::try_into).transpose()?,
+            spill_policy: spill.map(Into::into),
+        })
+    }
+}
+
 impl Bank {
     pub async fn run(self, settings: Settings) -> Result<()> {
         connected(settings, async |session| match self {
+            Self::Create { name, agent, tenant_owned, size, format } => {
+                let size = size.request(String::new())?;
+                let request = CreateBankRequest {
+                    name,
+                    tenant_owned,
+                    agent_name: agent,
+                    // The API wants a login, which `command` and `external` agents do not use.
+                    login_shape: LoginShape::AnthropicApiKey.into(),
+                    provider_config_name: "none".into(),
+                    model: String::new(),
+                    desired_count: size.desired_count.unwrap_or(1),
+                    max_jobs_in_flight: size.max_jobs_in_flight(),
+                    stale_limit: size.stale_limit,
+                    spill_policy: size.spill_policy().into(),
+                };
+                let made = session.call(async |client| client.banks().create_bank(request.clone()).await).await?;
+                format.object(&describe(&made.bank.unwrap_or_default()))
+            }
+            Self::Update { bank, size, format } => {
+                let request = size.request(bank)?;
+                let updated = session.call(async |client| client.banks().update_bank(request.clone()).await).await?;
+                format.object(&describe(&updated.bank.unwrap_or_default()))
+            }
+            Self::Members { bank, format } => {
+                let when_empty = "no members; a worker with the bank's agent starts them";
+                format.list(&members(session, &bank).await?, &["id", "state", "jobs"], when_empty)
+            }
             Self::List(format) => {
                 let banks: Vec<_> = all(session).await?.iter().map(describe).collect();
                 let columns = ["name", "agent", "desired_members", "jobs_per_member", "id"];
-                format.list(&banks, &columns, "no banks; a config's [banks.NAME] makes one")
+                format.list(&banks, &columns, "no banks; `muster bank create` or a config's [banks.NAME] makes one")
             }
             Self::Show { bank, format } => {
                 let bank = find(session, &bank).await?;
-                let page = async |client: Client, page_token| {
-                    let request = ListMembersRequest { bank_id: bank.id.clone(), page_size: 0, page_token };
-                    Ok(client.banks().list_members(request).await?.map(|page| (page.members, page.next_page_token)))
-                };
                 let mut shown = describe(&bank);
-                shown["members"] = session.pages(usize::MAX, page).await?.into_iter().map(describe_member).collect();
+                shown["members"] = members(session, &bank.id).await?.into();
                 format.object(&shown)
             }
             Self::Delete { bank } => {
@@ -74,6 +165,14 @@ pub async fn all(session: &mut Session) -> Result<Vec<api::Bank>> {
     session.pages(usize::MAX, page).await
 }
 
+async fn members(session: &mut Session, bank: &str) -> Result<Vec<Value>> {
+    let page = async |client: Client, page_token| {
+        let request = ListMembersRequest { bank_id: bank.to_owned(), page_size: 200, page_token };
+        Ok(client.banks().list_members(request).await?.map(|page| (page.members, page.next_page_token)))
+    };
+    Ok(session.pages(usize::MAX, page).await?.into_iter().map(describe_member).collect())
+}
+
 pub async fn find(session: &mut Session, name_or_id: &str) -> Result<api::Bank> {
     let banks = all(session).await?;
     banks.iter().find(|bank| bank.name == name_or_id || bank.id == name_or_id).cloned().ok_or_else(|| {
@@ -93,6 +192,8 @@ fn describe(bank: &api::Bank) -> Value {
         "desired_members": bank.desired_count,
         "jobs_per_member": bank.max_jobs_in_flight,
         "stale_limit": stale_limit.map(|limit| humantime::format_duration(limit).to_string()),
+        "spill": output::variant(bank.spill_policy().as_str_name(), "SPILL_POLICY_"),
+        "owner": bank.owner.as_ref().and_then(|owner| Some(format!("{}/{}", output::variant(owner.kind().as_str_name(), "KIND_")?, owner.id))),
         "created_at": output::time(bank.created_at),
     })
 }

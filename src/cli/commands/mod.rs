@@ -75,10 +75,10 @@ pub enum Command {
     /// Store, list and delete secrets
     #[command(subcommand, after_help = "Example:\n  muster secret set git-token < token.txt")]
     Secret(secret::Secret),
-    /// Inspect, check out and close jobs
+    /// Open, steer, inspect and close jobs
     #[command(subcommand, after_help = "Example:\n  muster job checkout \"$JOB\" ./attempt")]
     Job(job::Job),
-    /// Inspect and delete banks
+    /// Create, resize, inspect and delete banks
     #[command(subcommand, after_help = "Example:\n  muster bank show fixers")]
     Bank(bank::Bank),
 }

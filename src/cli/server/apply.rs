@@ -11,7 +11,7 @@ use crate::{
         exit::{self, usage},
         output,
     },
-    config::Config,
+    config::{Config, Spill},
     proto::{
         gibson::secrets::v1::GetSecretRequest,
         muster::{ApplyConfigRequest, BankConfig, ConnectorConfig},
@@ -30,6 +30,8 @@ pub async fn apply_config(session: &mut Session, config: &Config) -> Result<()> 
             jobs_per_member: bank.jobs_per_member,
             max_budget_usd: bank.max_budget.map(Money::usd),
             stale_limit: bank.stale_limit.map(TryInto::try_into).transpose()?,
+            external: config.external_agents.contains(&bank.agent),
+            spill: bank.spill == Spill::Ephemeral,
         });
     }
     for (name, connector) in &config.connectors {

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{Compiler, distinct, text::context};
+use super::{Compiler, distinct};
 use crate::{
     plan::{Acceptance, Constraints, DeliverableKind, JobSpec, NodeIndex, Repository, flaw::quoted},
     proto::gibson::{job::v1 as proto, mission::v1::JobNodeConfig, types::v1::TaskConstraints},
+    proto::typed::context,
     types::{Component, ComponentKind, Malformed, Money, Score, repository},
 };
 
@@ -127,7 +128,8 @@ impl Compiler<'_> {
     }
 }
 
-fn verifier(written: &str) -> Option<(Component, Option<String>)> {
+/// A verifier as it is written, with its method if it is a plugin.
+pub fn verifier(written: &str) -> Option<(Component, Option<String>)> {
     let (component, method) = match written.match_indices('/').nth(1) {
         Some((slash, _)) => (&written[..slash], Some(written[slash + 1..].to_owned())),
         None => (written, None),

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Compiler, SEE_DOCS, distinct, text::context};
+use super::{Compiler, SEE_DOCS, distinct};
 use crate::{
     plan::{Backoff, MergeStrategy, NodeKind, RetryPolicy},
     proto::gibson::mission::v1::{self as proto, BackoffStrategy, NodeType, mission_node::Config},
+    proto::typed::context,
 };
 
 impl Compiler<'_> {

@@ -18,6 +18,7 @@ use std::{
 use prost::Message;
 use prost_reflect::DynamicMessage;
 
+pub use self::job::verifier;
 use self::{cel::Written, graph::Graph, outline::Outline};
 use super::{
     MissionConstraints, Node, NodeIndex, Plan,

@@ -1,8 +1,7 @@
-//! The values that a node is given: templates, JSON inputs and typed context.
+//! The values that a node is given: templates and JSON inputs.
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::Compiler;
@@ -12,10 +11,7 @@ use crate::{
         flaw::{self, quoted},
         template::{Piece, Reference},
     },
-    proto::{
-        gibson::common::v1::{TypedValue, typed_value::Kind},
-        rules::push_key,
-    },
+    proto::{rules::push_key, typed::height},
     types::{limits, text},
 };
 
@@ -77,29 +73,4 @@ impl Compiler<'_> {
 
 fn is_word(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
-}
-
-fn height(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(height).max().unwrap_or(0),
-        Value::Object(entries) => 1 + entries.values().map(height).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
-pub fn context<C: FromIterator<(String, Value)>>(entries: &BTreeMap<String, TypedValue>) -> C {
-    entries.iter().map(|(key, value)| (key.clone(), json(value))).collect()
-}
-
-fn json(value: &TypedValue) -> Value {
-    match &value.kind {
-        None | Some(Kind::NullValue(_)) => Value::Null,
-        Some(Kind::StringValue(text)) => text.as_str().into(),
-        Some(Kind::IntValue(number)) => (*number).into(),
-        Some(Kind::DoubleValue(number)) => (*number).into(),
-        Some(Kind::BoolValue(flag)) => (*flag).into(),
-        Some(Kind::BytesValue(bytes)) => BASE64_STANDARD.encode(bytes).into(),
-        Some(Kind::ArrayValue(array)) => array.items.iter().map(json).collect(),
-        Some(Kind::MapValue(map)) => context(&map.entries),
-    }
 }

@@ -94,7 +94,7 @@ async fn the_tenant_comes_from_the_token_and_sees_nothing_of_another() {
         "no job",
     );
     refused(
-        rival.jobs().close_job(job::CloseJobRequest { job_id, verdict: 1, score: 1.0 }).await,
+        rival.jobs().close_job(job::CloseJobRequest { job_id, verdict: 1, score: 1.0, ..Default::default() }).await,
         Code::NotFound,
         "no job",
     );

@@ -30,7 +30,7 @@ async fn undelivered(tenant: &Tenant, run_id: &str, verdict: &str, reason: &str)
 }
 
 fn close(job_id: &str, verdict: JobVerdict) -> CloseJobRequest {
-    CloseJobRequest { job_id: job_id.into(), verdict: verdict.into(), score: 0.5 }
+    CloseJobRequest { job_id: job_id.into(), verdict: verdict.into(), score: 0.5, ..Default::default() }
 }
 
 #[tokio::test]

@@ -3,7 +3,9 @@
 mod access;
 mod banks;
 mod durability;
+mod enrolment;
 mod leases;
+mod permissions;
 mod replicas;
 mod runs;
 mod secrets;

@@ -13,6 +13,9 @@ impl MigrationTrait for Migration {
         let audit =
             [uuid("id"), big_integer("at"), text("tenant"), text("by"), text("action"), text("object"), text("detail")];
         manager.create_table(table("audit", &["tenant", "at", "id"], audit)).await?;
+        let closes =
+            index("jobs", &["tenant", "closed_at", "id"]).and_where(Expr::col("closed_at").is_not_null()).take();
+        manager.create_index(closes).await?;
         let enrolments = [
             uuid("id"),
             uuid("token"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Actor, Scope};
 use crate::{
-    engine::Origin,
+    engine::{Origin, Purpose},
     types::{BankId, Component, ComponentKind, JobId, MemberId, Tenant, WorkId},
 };
 
@@ -21,7 +21,9 @@ pub struct Grant {
 impl Grant {
     /// For the component that holds a lease. `job` is the one that it is asked to verify.
     pub fn work(origin: &Origin, holder: Component, WorkId { run, lease }: WorkId, job: Option<JobId>) -> Self {
-        let scope = Scope::Work { run, lease, job, actor: Actor::starter_of(origin), may_close: false };
+        // A member can bring about a call, a job and a verification, but never a mission.
+        let may_close = origin.purpose == Purpose::Mission && job.is_none();
+        let scope = Scope::Work { run, lease, job, actor: Actor::starter_of(origin), may_close };
         Self { tenant: origin.tenant.clone(), holder, scope }
     }
 

@@ -1,12 +1,17 @@
 //! Who did what. Records are only ever added.
 
+use std::cmp::Reverse;
+
 use sea_orm::{
     ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select,
     sea_query::{Expr, ExprTrait},
 };
 use uuid::Uuid;
 
-use super::{Result, Store, dialect, entity::entity};
+use super::{
+    Result, Store, dialect,
+    entity::{entity, job},
+};
 use crate::types::{Principal, Tenant, Timestamp};
 
 entity!(
@@ -67,6 +72,19 @@ impl Deed {
     }
 }
 
+/// A job's row is the record of its close, so closing writes nothing more.
+fn close(job: job::Model) -> AuditRecord {
+    AuditRecord {
+        tenant: job.tenant,
+        at: job.closed_at.unwrap_or_default(),
+        id: job.id,
+        by: job.closed_by.unwrap_or_else(|| format!("run/{}", job.run)),
+        action: Action::Close.to_string(),
+        object: format!("job/{}", job.id),
+        detail: job.verdict.unwrap_or_default(),
+    }
+}
+
 /// The last record of the page before.
 type Before = Option<(Timestamp, Uuid)>;
 
@@ -101,6 +119,16 @@ impl Store {
         let query = record::Entity::find()
             .filter(record::Column::Tenant.eq(&**tenant))
             .apply_if(action, |query, action| query.filter(record::Column::Action.eq(action.to_string())));
-        Ok(newest(query, [record::Column::At, record::Column::Id], before, limit).all(self.reader()).await?)
+        let mut records =
+            newest(query, [record::Column::At, record::Column::Id], before, limit).all(self.reader()).await?;
+        if action.is_none_or(|action| action == Action::Close) {
+            let closed = job::Entity::find().filter(job::Column::Tenant.eq(&**tenant));
+            let closed = closed.filter(job::Column::ClosedAt.is_not_null());
+            let closed = newest(closed, [job::Column::ClosedAt, job::Column::Id], before, limit);
+            records.extend(closed.all(self.reader()).await?.into_iter().map(close));
+            records.sort_by_key(|record| Reverse((record.at, record.id)));
+            records.truncate(limit as usize);
+        }
+        Ok(records)
     }
 }

@@ -12,10 +12,11 @@ use crate::{
         ops::secrets::withheld,
         view,
     },
+    auth::permit_dispatch,
     engine::{Brief, Job, Step},
     plan::{JobSpec, NodeKind},
     proto::muster::{self, assignment::Work},
-    store::Catalog,
+    store::{Catalog, Deed},
     types::WorkId,
 };
 
@@ -37,6 +38,8 @@ impl<'a> Needs<'a> {
 impl Link {
     /// Any error but UNAVAILABLE means that the work cannot be done as it is written.
     pub(super) async fn assignment(&self, brief: &Brief) -> Result<muster::Assignment> {
+        let catalog = self.ops.store.recent_catalog(&self.caller.tenant, brief.origin.revision).await?;
+        permit_dispatch(brief, &catalog)?;
         let prompt = Prompt::read(&self.ops.store, brief).await?;
         let (work, needs) = match (&brief.plan.nodes[brief.node].kind, &brief.job) {
             (NodeKind::Tool { tool, input }, _) => {
@@ -50,12 +53,14 @@ impl Link {
             (NodeKind::Job(spec), Some(job)) => self.job_work(brief, spec, job, &prompt).await?,
             _ => return Err(Status::internal("this kind of node has no work")),
         };
-        let catalog = self.ops.store.recent_catalog(&self.caller.tenant, brief.origin.revision).await?;
+        let tokens = needs.connectors.iter().filter_map(|name| catalog.connectors.get(*name)?.secret.as_deref());
+        let reads = needs.secrets.iter().copied().chain(tokens);
+        let reads: Vec<_> = reads.map(|name| Deed::secret_read(name, format!("for work {}", brief.id))).collect();
         let secrets = needs.secrets.into_iter().map(|name| match withheld(&catalog, name) {
             Some(reason) => Err(Status::failed_precondition(reason)),
             None => Ok((name.to_owned(), self.unseal(&catalog, name)?)),
         });
-        Ok(muster::Assignment {
+        let assignment = muster::Assignment {
             work_id: brief.id.to_string(),
             member_id: brief.holder.member.map(|member| member.to_string()).unwrap_or_default(),
             // A job's limit is for the whole loop, and must not lift the limit on one turn or check.
@@ -67,7 +72,9 @@ impl Link {
                 .map(|name| self.connector(&catalog, name))
                 .collect::<Result<_>>()?,
             work: Some(work),
-        })
+        };
+        self.ops.audit(&self.caller, reads).await?;
+        Ok(assignment)
     }
 
     async fn job_work<'a>(

@@ -63,7 +63,7 @@ impl Reader<'_> {
             Reported::OutputJson(json) => self.output(self.mask.json(json))?,
             Reported::Turn(turn) => Outcome::Turn(self.turn(turn)?),
             Reported::Verification(verification) => Outcome::Verification {
-                report: self.report(&self.mask.json(verification.report_json))?,
+                report: self.report(&verification.report_json)?,
                 protection: hello::protection(verification.protection),
             },
             Reported::Delivery(delivery) => Outcome::Delivery {
@@ -103,19 +103,20 @@ impl Reader<'_> {
         Ok(Outcome::OutputWithFindings(self.attachments.text(json), found))
     }
 
+    /// Its text is masked, and not its keys, one of which a short secret could spoil.
     fn report(&mut self, json: &str) -> Result<Report> {
         let wrong = |why: &dyn std::fmt::Display| {
             let expected = r#"{"pass": true or false, "score": 0 to 1, "report": "text"}"#;
             format!(
                 "the verifier's report has the wrong shape: {why}; expected {expected}, got {}",
-                text::line(json, 200)
+                text::line(&self.mask.json(json.to_owned()), 200)
             )
         };
         if !json.trim_start().starts_with('{') {
             return Err(wrong(&"it is not a JSON object").into());
         }
         let ReportShape { pass, score, report } =
-            serde_json::from_str(json).map_err(|error| wrong(&text::line(&error.to_string(), 200)))?;
+            serde_json::from_str(json).map_err(|error| wrong(&text::line(&self.mask.text(error.to_string()), 200)))?;
         Ok(Report { pass, score, text: self.text("the verifier's report", report.unwrap_or_default())? })
     }
 

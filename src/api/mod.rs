@@ -1,6 +1,7 @@
 //! The server. [`ops`] holds each authorized operation once, and the gRPC services only translate to it.
 
 mod error;
+mod evaluator;
 mod headers;
 mod http;
 mod link;

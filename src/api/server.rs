@@ -21,7 +21,7 @@ use tonic::{
     },
 };
 
-use super::{http, ops::Ops, services};
+use super::{evaluator, http, ops::Ops, services};
 use crate::{
     auth::{Authenticate, Key},
     store::{Location, Settings, Store},
@@ -77,6 +77,7 @@ impl Server {
             masks: Default::default(),
         };
 
+        ops.tasks.spawn(evaluator::run(ops.clone()));
         let routes = http::beside(services::routes(&ops).await?, &ops);
         let (local, local_connections) = mpsc::unbounded_channel();
         serve(&ops, routes.clone(), UnboundedReceiverStream::new(local_connections).map(Ok));

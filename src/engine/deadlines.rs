@@ -32,7 +32,7 @@ impl Run {
         Some(self.started_at.filter(|_| !self.status.has_ended())? + self.plan.constraints.max_duration?)
     }
 
-    /// When the node's timeout, or its job's deadline, ends it. Accepted work is delivered however late it is.
+    /// When the node's timeout, or its deadline, ends it. Accepted work is delivered however late it is.
     pub(super) fn time_limit(&self, index: NodeIndex) -> Option<Timestamp> {
         let node = &self.nodes[index];
         if node.status != Status::Running || node.retry_at.is_some() || node.job.is_some() && node.open_job().is_none()
@@ -43,7 +43,7 @@ impl Run {
         let constraints = self.job_spec(index).map(|(spec, _)| &spec.constraints);
         let spans = [self.plan.nodes[index].timeout, constraints.and_then(|limits| limits.max_duration)];
         let ends = spans.into_iter().flatten().map(|span| started_at + span);
-        ends.chain(constraints.and_then(|limits| limits.deadline)).min()
+        ends.chain(self.plan.nodes[index].deadline()).min()
     }
 
     /// When an open job that nobody is working on is given up.
@@ -100,6 +100,7 @@ impl Transition<'_> {
             let started_at = node.started_at.unwrap_or(due);
             let reason = match self.run.plan.nodes[index].timeout.filter(|&timeout| started_at + timeout == due) {
                 Some(timeout) => format!("timed out after {}", format_duration(timeout)),
+                None if node.job.is_none() => "the task's deadline passed".to_owned(),
                 None => "the job's deadline passed".to_owned(),
             };
             self.abandon(index, reason);

@@ -53,6 +53,15 @@ pub struct Node {
 }
 
 impl Node {
+    /// The instant by which its job or its agent's task must be done.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match &self.kind {
+            NodeKind::Job(spec) => spec.constraints.deadline,
+            NodeKind::Agent { task, .. } => task.constraints.as_ref()?.deadline.map(Into::into),
+            _ => None,
+        }
+    }
+
     /// The nodes that its condition, aggregator and incoming edge conditions read, a join's sources and a parallel
     /// node's sub-nodes. In the plan's order.
     pub fn reads(&self) -> Vec<NodeIndex> {

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use musterd::config::{Config, EnvValue, ToolKind};
+use musterd::config::{Config, EnvValue, Spill, ToolKind};
 
 const SAMPLE: &str = r#"
 [tools.scanner]
@@ -164,4 +164,18 @@ fn secrets_come_from_the_environment_and_an_unset_one_is_named() {
 fn a_missing_file_is_named() {
     let file = tempfile::tempdir().unwrap().path().join("absent.toml");
     assert!(Config::load(&file).unwrap_err()[0].to_string().contains("absent.toml:1: cannot read the file"));
+}
+
+#[test]
+fn an_external_agent_has_no_command_and_a_forge_needs_a_url() {
+    let source = "[agents.theirs]\ndriver = 'external'\n[banks.b]\nagent = 'theirs'\nspill = 'ephemeral'\n\
+                  [connectors.c]\nkind = 'gitea'\nurl = 'https://git.example'\n";
+    let (config, _) = load(source).unwrap();
+    assert!(config.agents.is_empty() && config.external_agents.contains("theirs"));
+    assert_eq!((config.banks["b"].spill, config.connectors["c"].kind.to_string()), (Spill::Ephemeral, "gitea".into()));
+
+    let wrong = source.replace("'external'", "'external'\ncommand = ['a']").replace("ephemeral", "drop");
+    let problems = load(&wrong.replace("https://git.example", "repos")).map(drop).unwrap_err();
+    let starts = ["3: agents.theirs.command", "6: banks.b.spill: must be", "9: connectors.c.url: a gitea connector"];
+    assert!(problems.len() == 3 && problems.iter().zip(starts).all(|(a, b)| a.starts_with(b)), "{problems:#?}");
 }

@@ -7,6 +7,7 @@ mod engine;
 mod git;
 mod imports;
 mod missions;
+mod reference;
 mod rules;
 mod sandbox;
 mod server;

@@ -1,5 +1,6 @@
 //! Tools, turns, verification and delivery, through the CLI with real git and the real sandbox.
 
+mod agents;
 mod connectors;
 mod forge;
 mod lifetime;

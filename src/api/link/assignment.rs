@@ -5,19 +5,25 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use tonic::Status;
 
-use super::{Link, prompt::Prompt};
+use super::{
+    Link,
+    prompt::{Prompt, judging},
+};
 use crate::{
     api::{
-        error::{Result, no_such},
-        ops::secrets::withheld,
+        error::{Result, no_such, violations},
+        ops::{secrets::withheld, workspace},
         view,
     },
     auth::permit_dispatch,
     engine::{Brief, Job, Step},
     plan::{JobSpec, NodeKind},
-    proto::muster::{self, assignment::Work},
+    proto::{
+        gibson::types::v1::Task,
+        muster::{self, assignment::Work},
+    },
     store::{Catalog, Deed},
-    types::WorkId,
+    types::{ComponentKind, WorkId},
 };
 
 /// The names of what an assignment must carry.
@@ -33,6 +39,27 @@ impl<'a> Needs<'a> {
         let connectors = offer.map(|offer| offer.connector.as_str()).filter(|name| !name.is_empty());
         Self { secrets, connectors: connectors.into_iter().collect() }
     }
+
+    /// The mission's workspace, whose connectors the work then needs.
+    fn workspace(&mut self, catalog: &'a Catalog, brief: &Brief) -> Result<Vec<muster::Repository>> {
+        let located = workspace::locate(catalog, &brief.plan);
+        let repositories = located.map_err(|unmet| violations(tonic::Code::FailedPrecondition, &[unmet]))?;
+        let connectors = repositories.iter().filter_map(|each| catalog.connectors.get_key_value(&each.connector));
+        self.connectors.extend(connectors.map(|(name, _)| name.as_str()));
+        Ok(repositories)
+    }
+}
+
+/// Nothing tells a command which programs it may run, and it cannot open a job.
+fn check_for_command_agent(agent: &str, task: &Task) -> Result<()> {
+    let constraints = task.constraints.as_ref();
+    let fields = [
+        ("constraints.allowed_tools", constraints.is_some_and(|set| !set.allowed_tools.is_empty())),
+        ("constraints.blocked_tools", constraints.is_some_and(|set| !set.blocked_tools.is_empty())),
+        ("job", task.job.is_some()),
+    ];
+    let Some((field, _)) = fields.iter().find(|(_, is_set)| *is_set) else { return Ok(()) };
+    Err(Status::failed_precondition(format!("`{agent}` is a command agent, which cannot honour task.{field}")))
 }
 
 impl Link {
@@ -43,12 +70,18 @@ impl Link {
         let prompt = Prompt::read(&self.ops.store, brief).await?;
         let (work, needs) = match (&brief.plan.nodes[brief.node].kind, &brief.job) {
             (NodeKind::Tool { tool, input }, _) => {
-                let call = muster::ToolCall {
-                    tool: tool.to_string(),
-                    input_json: prompt.tool_input(input)?,
-                    repositories: Vec::new(),
-                };
-                (Work::Tool(call), Needs::of(self.worker.tools.get(tool)))
+                let mut needs = Needs::of(self.worker.tools.get(tool));
+                let has_its_own = !needs.connectors.is_empty();
+                let repositories = if has_its_own { Vec::new() } else { needs.workspace(&catalog, brief)? };
+                let input_json = prompt.tool_input(input)?;
+                (Work::Tool(muster::ToolCall { tool: tool.to_string(), input_json, repositories }), needs)
+            }
+            (NodeKind::Agent { agent, goal, context, task }, _) => {
+                check_for_command_agent(agent, task)?;
+                let mut needs = Needs::of(self.worker.agents.get(agent));
+                let repositories = needs.workspace(&catalog, brief)?;
+                let message = prompt.task(goal, context)?;
+                (Work::Agent(muster::AgentCall { agent: agent.to_string(), message, repositories }), needs)
             }
             (NodeKind::Job(spec), Some(job)) => self.job_work(brief, spec, job, &prompt).await?,
             _ => return Err(Status::internal("this kind of node has no work")),
@@ -85,7 +118,9 @@ impl Link {
         prompt: &Prompt<'_>,
     ) -> Result<(Work, Needs<'a>)> {
         let agent = brief.origin.banks.get(&spec.bank).map(|bank| &bank.agent);
-        let verifier = spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier.name);
+        let verifier = spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier);
+        let verifier = |kind| verifier.filter(|verifier| verifier.kind == kind).map(|verifier| &verifier.name);
+        let (checker, judge) = (verifier(ComponentKind::Tool), verifier(ComponentKind::Agent));
         let job_id = job.id.to_string();
         let repositories = || spec.repositories.iter().map(|repository| view::repository(repository, job)).collect();
         let protection = job
@@ -93,8 +128,9 @@ impl Link {
             .clone()
             .map(|fixed| muster::Protection { protect: fixed.protect, unprotect: fixed.unprotect });
 
-        let mut needs = Needs::of(match brief.step {
-            Step::Verify => verifier.and_then(|name| self.worker.tools.get(name)),
+        let mut needs = Needs::of(match (brief.step, judge) {
+            (Step::Verify, Some(judge)) => self.worker.agents.get(judge),
+            (Step::Verify, None) => checker.and_then(|name| self.worker.tools.get(name)),
             _ => agent.and_then(|name| self.worker.agents.get(name)),
         });
         needs.connectors.extend(spec.repositories.iter().map(|repository| &*repository.connector));
@@ -117,14 +153,19 @@ impl Link {
                     .map(|from| WorkId { lease: from.lease, ..brief.id }.to_string())
                     .unwrap_or_default(),
             }),
-            Step::Verify => Work::Verification(muster::Verification {
-                job_id,
-                tool: verifier.map(ToString::to_string).unwrap_or_default(),
-                question_json: prompt.question(spec, job)?,
-                repositories: repositories(),
-                protection,
-                ..Default::default()
-            }),
+            Step::Verify => {
+                let question = prompt.question(spec, job)?;
+                let mut verification =
+                    muster::Verification { job_id, repositories: repositories(), protection, ..Default::default() };
+                match judge {
+                    Some(judge) => (verification.agent, verification.message) = (judge.to_string(), judging(&question)),
+                    None => {
+                        verification.tool = checker.map(ToString::to_string).unwrap_or_default();
+                        verification.question_json = question;
+                    }
+                }
+                Work::Verification(verification)
+            }
             Step::Deliver => Work::Delivery(muster::Delivery {
                 job_id,
                 branch: job.id.branch(),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, json, value::RawValue};
 use tonic::Status;
 
 use crate::{
@@ -53,6 +53,17 @@ fn within_limit(what: &str, text: String) -> Result<String> {
         return Err(Status::resource_exhausted(format!("{what} is larger than the limit of {limit} MiB")));
     }
     Ok(text)
+}
+
+fn with_context(goal: String, context: Value) -> String {
+    if context == json!({}) { goal } else { format!("{goal}\n\n## Context\n\n{context}") }
+}
+
+/// The goal of an agent that verifies. Its last line is the question: JSON has line breaks only between its tokens.
+pub fn judging(question: &str) -> String {
+    let answer = r#"{"pass": true or false, "score": 0 to 1, "report": "what must change"}"#;
+    let question = question.replace(['\n', '\r'], " ");
+    format!("Judge whether this job's work meets its goal. Answer with only {answer}.\n\n{question}")
 }
 
 impl<'a> Prompt<'a> {
@@ -110,6 +121,11 @@ impl<'a> Prompt<'a> {
         }
     }
 
+    /// What a command agent reads when it runs as a node.
+    pub fn task(&self, goal: &Template, context: &Map<String, Value>) -> Result<String> {
+        within_limit("the agent's goal with its context", with_context(self.goal(goal)?, json!(context)))
+    }
+
     /// Each as a heading, an id and JSON.
     fn inputs(&self, spec: &JobSpec) -> impl Iterator<Item = (&'static str, &str, &str)> {
         let outputs = spec.from_nodes.iter().filter_map(|node| {
@@ -120,10 +136,7 @@ impl<'a> Prompt<'a> {
 
     /// A job's first message: its goal, context and inputs.
     pub fn opening(&self, spec: &JobSpec) -> Result<String> {
-        let mut message = self.goal(&spec.goal)?;
-        if !spec.context.is_empty() {
-            write!(message, "\n\n## Context\n\n{}", serde_json::json!(spec.context)).ok();
-        }
+        let mut message = with_context(self.goal(&spec.goal)?, json!(spec.context));
         for (heading, id, json) in self.inputs(spec) {
             write!(message, "\n\n## {heading} {id}\n\n{json}").ok();
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tonic::{Code, Status};
 
-use super::{Ops, banks::bank_of, secrets::withheld};
+use super::{Ops, banks::bank_of, secrets::withheld, workspace};
 use crate::{
     api::error::{Result, invalid, no_such, violations},
     auth::{Caller, Need, permit},
@@ -65,6 +65,9 @@ impl Ops {
         let mut admission = Admission::new(caller, catalog)?;
         for field in &plan.unsupported {
             admission.refuse(field, "this version of Muster cannot run this field");
+        }
+        if let Err(Violation { field, message }) = workspace::locate(catalog, plan) {
+            admission.refuse(field, message);
         }
         plan.nodes.iter().for_each(|node| admission.node(plan, node));
         admission.look_up_world_ids(self).await?;

@@ -18,6 +18,7 @@ pub(super) mod secrets;
 mod tenant;
 mod tokens;
 mod waits;
+pub(super) mod workspace;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

@@ -1,6 +1,7 @@
 //! Loading missions: what a file means, and what is said about a bad one.
 
 mod errors;
+mod expressions;
 mod limits;
 mod properties;
 mod templates;

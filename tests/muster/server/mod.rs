@@ -4,6 +4,7 @@ mod access;
 mod banks;
 mod durability;
 mod enrolment;
+mod graphs;
 mod leases;
 mod permissions;
 mod replicas;

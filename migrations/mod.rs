@@ -4,11 +4,16 @@ use sea_orm_migration::{MigrationTrait, MigratorTrait};
 
 mod m0001_initial;
 mod m0002_access;
+mod m0005_definitions;
 
 pub struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(m0001_initial::Migration), Box::new(m0002_access::Migration)]
+        vec![
+            Box::new(m0001_initial::Migration),
+            Box::new(m0002_access::Migration),
+            Box::new(m0005_definitions::Migration),
+        ]
     }
 }

@@ -43,6 +43,19 @@ pub struct Options {
     pub worker_wait: Duration,
 }
 
+impl Options {
+    /// What can be refused before anything is opened. The URL is not repeated, as it may hold a password.
+    pub fn check(lease: Duration, database_url: Option<&str>) -> anyhow::Result<()> {
+        if lease < MIN_LEASE {
+            bail!("the lease must be at least {}", humantime::format_duration(MIN_LEASE));
+        }
+        if database_url.is_some_and(|url| !url.starts_with("postgres://") && !url.starts_with("postgresql://")) {
+            bail!("the database URL must start with postgres://; without one, SQLite is used");
+        }
+        Ok(())
+    }
+}
+
 pub struct Server {
     ops: Ops,
     opened: CancellationToken,
@@ -55,13 +68,10 @@ pub struct Server {
 impl Server {
     /// Opens the store and binds the port. Connections to it wait until [`open`](Self::open).
     pub async fn start(options: Options) -> anyhow::Result<Self> {
-        if options.lease < MIN_LEASE {
-            bail!("the lease must be at least {}", humantime::format_duration(MIN_LEASE));
-        }
+        Options::check(options.lease, options.database_url.as_deref())?;
         let location = match options.database_url {
             None => Location::Sqlite(options.data_dir.join("muster.db")),
-            Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => Location::Postgres(url),
-            Some(_) => bail!("the database URL must start with postgres://; without one, SQLite is used"),
+            Some(url) => Location::Postgres(url),
         };
         let listener =
             TcpIncoming::bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
@@ -70,6 +80,7 @@ impl Server {
         let store = Store::open(&location, settings, &mut store_tasks).await.context("cannot open the database")?;
         let ops = Ops {
             key: Arc::new(Key::open(&options.key_file, &store).await?),
+            started_at: store.now(),
             store,
             address: listener.local_addr()?,
             stopping: CancellationToken::new(),

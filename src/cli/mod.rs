@@ -56,6 +56,8 @@ fn parse(heeded: impl Fn(&std::ffi::OsStr) -> bool) -> Cli {
 }
 
 fn run(Cli { command, settings }: Cli) -> Result<()> {
+    let checked = crate::api::Options::check(settings.lease, settings.database_url.as_deref());
+    checked.map_err(|error| exit::usage(error.to_string()))?;
     let level = if matches!(command, Command::Serve(_) | Command::Worker(_)) { "warn" } else { "off" };
     let filter = env::var("MUSTER_LOG").ok().filter(|filter| !filter.is_empty()).unwrap_or(level.into());
     tracing_subscriber::fmt()

@@ -13,7 +13,10 @@ use tonic::{
 use crate::{
     proto::{
         gibson::{
-            bank::v1::bank_service_client::BankServiceClient, daemon::v1::daemon_service_client::DaemonServiceClient,
+            bank::v1::bank_service_client::BankServiceClient,
+            component::v1::component_service_client::ComponentServiceClient,
+            daemon::v1::daemon_service_client::DaemonServiceClient,
+            harness::v1::harness_callback_service_client::HarnessCallbackServiceClient,
             job::v1::job_service_client::JobServiceClient, secrets::v1::secrets_service_client::SecretsServiceClient,
         },
         muster::{
@@ -77,6 +80,8 @@ impl Client {
         banks: BankServiceClient,
         secrets: SecretsServiceClient,
         daemon: DaemonServiceClient,
+        harness: HarnessCallbackServiceClient,
+        components: ComponentServiceClient,
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Plan {
     pub name: String,
     /// `mission.goal` in CEL.
     pub description: String,
+    /// The id or name of the target that its runs have by default. May be empty.
+    pub target_ref: String,
     /// Each node comes after its inputs, and a parallel node before its sub-nodes.
     pub nodes: Vec<Node>,
     pub index: HashMap<NodeId, NodeIndex>,

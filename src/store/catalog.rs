@@ -65,8 +65,20 @@ pub struct Mission {
     pub id: DefinitionId,
     /// The digest of its current definition.
     pub plan: String,
+    /// The digest of the text that the definition was made from.
+    #[serde(default)]
+    pub source: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub name: String,
+    /// The `gibson.target.v1.Target` that any member may see, encoded and in base64.
+    pub public: String,
+    /// The whole of it, encrypted with the server's key, if that is more.
+    pub sealed: Option<String>,
 }
 
 pub type Entries<T> = BTreeMap<String, Arc<T>>;
@@ -120,6 +132,8 @@ catalog! {
     revocations: Revocation = "revocation",
     secrets: Secret = "secret",
     missions: Mission = "mission",
+    /// By id.
+    targets: Target = "target",
     /// By tool, as a worker last offered it.
     protections: Protection = "protection",
 }

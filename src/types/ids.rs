@@ -40,6 +40,7 @@ uuid_ids! {
     MemberId: "a member id (a UUID)",
     WorkerId: "a worker id (a UUID)",
     DefinitionId: "a mission definition id (a UUID)",
+    TargetId: "a target id (a UUID)",
 }
 
 impl JobId {

@@ -10,7 +10,7 @@ pub mod text;
 mod time;
 
 pub use amounts::{Money, Score};
-pub use ids::{BankId, CommitId, DefinitionId, JobId, MemberId, RunId, WorkId, WorkerId};
+pub use ids::{BankId, CommitId, DefinitionId, JobId, MemberId, RunId, TargetId, WorkId, WorkerId};
 pub use mask::Mask;
 pub use names::{Component, ComponentKind, Name, NodeId, Principal, Role, Tenant};
 pub use time::Timestamp;

@@ -18,6 +18,10 @@ impl Timestamp {
         self.0.div_euclid(1_000_000)
     }
 
+    pub fn millis(self) -> i64 {
+        self.0.div_euclid(1_000)
+    }
+
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

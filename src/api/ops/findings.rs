@@ -10,7 +10,7 @@ use crate::{
     },
     auth::{Caller, Need, Scope},
     engine::{Command, JobCommand, Run},
-    proto::gibson::{common::v1::ErrorCode, component::v1 as component, harness::v1 as harness, types::v1::Finding},
+    proto::gibson::{common::v1::ErrorCode, component::v1 as component, harness::v1 as harness},
     store::Attachments,
     types::{JobId, MemberId, Tenant, WorkId, WorkerId, limits::MIB},
 };
@@ -112,10 +112,6 @@ impl Ops {
             self.store.findings(&run.origin.tenant, &ids).await?.iter().map(finding::json).collect();
         values.iter_mut().for_each(|value| value["mission_id"] = run.id.to_string().into());
         Ok(values)
-    }
-
-    pub(in crate::api) async fn findings_of(&self, run: &Run) -> Result<Vec<Finding>> {
-        Ok(self.finding_values(run).await?.into_iter().map(finding::message).collect())
     }
 
     pub(in crate::api) async fn world_json(&self, tenant: &Tenant, id: &str) -> Result<Option<String>> {

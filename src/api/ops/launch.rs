@@ -6,31 +6,57 @@ use tonic::Status;
 
 use super::{
     Ops, accept,
+    definitions::{mission_named, override_constraints},
     runs::{READER, no_such_run, run_id},
 };
 use crate::{
     api::{
-        error::{Result, invalid, no_such, parse, parse_optional},
-        view,
+        error::{Result, invalid, parse, parse_optional},
+        view::{self, mission::TARGET},
     },
     auth::{Caller, Need, permit},
     engine::{self, Kept, Origin, Run, Site},
-    plan::Plan,
-    proto::muster::{self, start_run_request::Mission},
+    proto::{
+        gibson::mission::v1::{MissionConstraints, MissionDefinition},
+        muster::{self, start_run_request::Mission},
+    },
     store::Attachments,
     types::{Role, RunId, limits},
 };
+
+/// A run to start.
+pub(super) struct Launch {
+    pub id: RunId,
+    pub mission: Mission,
+    pub variables: BTreeMap<String, String>,
+    /// In place of the definition's.
+    pub name: Option<String>,
+    /// Over the definition's.
+    pub constraints: Option<MissionConstraints>,
+    pub labels: BTreeMap<String, String>,
+    pub site: Option<Site>,
+    /// It stays pending until it is resumed.
+    pub held: bool,
+}
+
+impl Launch {
+    pub fn new(id: RunId, mission: Mission) -> Self {
+        let (variables, labels) = Default::default();
+        Self { id, mission, variables, name: None, constraints: None, labels, site: None, held: false }
+    }
+}
 
 impl Ops {
     pub async fn start_run(&self, caller: &Caller, request: muster::StartRunRequest) -> Result<muster::Run> {
         accept(caller, READER, &request)?;
         let id = parse_optional("run_id", &request.run_id)?.unwrap_or_else(RunId::generate);
         let mission = request.mission.ok_or_else(|| invalid("name", "give a name or a definition"))?;
-        let (origin, plan) = self.admit_mission(caller, mission, request.variables).await?;
-        let origin = Origin { site: request.site.map(site).transpose()?, ..origin };
+        let site = request.site.map(site).transpose()?;
+        let launch =
+            Launch { variables: request.variables, constraints: request.constraints, site, ..Launch::new(id, mission) };
 
         let subscription = request.wait.then(|| self.store.subscribe(id));
-        let mut run = self.store.start_run(id, origin, plan).await?;
+        let mut run = self.launch(caller, launch).await?;
         if let Some(mut subscription) = subscription.filter(|_| !run.status.has_ended()) {
             // Holding on to it would make the commit loop copy the run.
             drop(run);
@@ -43,41 +69,35 @@ impl Ops {
         view::run(&self.store, &run).await
     }
 
-    /// Admits and starts a mission. A `held` one stays pending until it is resumed.
-    pub(in crate::api) async fn launch(
-        &self,
-        caller: &Caller,
-        id: RunId,
-        mission: Mission,
-        variables: BTreeMap<String, String>,
-        labels: BTreeMap<String, String>,
-        held: bool,
-    ) -> Result<Arc<Run>> {
-        let (origin, plan) = self.admit_mission(caller, mission, variables).await?;
-        Ok(self.store.start_run(id, Origin { labels, held, ..origin }, plan).await?)
-    }
-
-    async fn admit_mission(
-        &self,
-        caller: &Caller,
-        mission: Mission,
-        variables: BTreeMap<String, String>,
-    ) -> Result<(Origin, Arc<Plan>)> {
+    /// Admits and starts a mission.
+    pub(super) async fn launch(&self, caller: &Caller, launch: Launch) -> Result<Arc<Run>> {
+        let Launch { id, mission, variables, name, constraints, mut labels, site, held } = launch;
         let catalog = self.store.catalog(&caller.tenant).await?;
+        let changed = |mut definition: MissionDefinition| {
+            name.iter().for_each(|name| definition.name.clone_from(name));
+            constraints.iter().for_each(|given| override_constraints(&mut definition, given));
+            definition
+        };
         let (digest, plan) = match mission {
-            Mission::Name(name) => {
-                let known = catalog.missions.keys().map(String::as_str);
-                let unknown =
-                    || Status::not_found(no_such("mission", &name, known) + "; `muster apply FILE` stores one");
-                let digest = catalog.missions.get(&name).ok_or_else(unknown)?.plan.clone();
-                (digest.clone(), self.store.plan(&digest).await?)
+            Mission::Name(stored) => {
+                let digest = &mission_named(&catalog, &stored)?.plan;
+                if name.is_none() && constraints.is_none() {
+                    (digest.clone(), self.store.plan(digest).await?)
+                } else {
+                    self.save_definition(changed(self.store.definition(digest).await?)).await?
+                }
             }
             Mission::Definition(definition) => {
                 permit(caller, Need::Role(Role::Writer))?;
-                self.save_definition(definition).await?
+                self.save_definition(changed(definition)).await?
             }
         };
-        Ok((self.admit(caller, &catalog, (digest, &plan), variables).await?, plan))
+        let origin = self.admit(caller, &catalog, (digest, &plan), variables).await?;
+        if !plan.target_ref.is_empty() && !labels.contains_key(TARGET) {
+            // Boxed, so that it does not enlarge every other start.
+            labels.insert(TARGET.to_owned(), Box::pin(self.target_for(caller, &catalog, &plan.target_ref)).await?);
+        }
+        Ok(self.store.start_run(id, Origin { labels, site, held, ..origin }, plan).await?)
     }
 
     /// The new run acts for the caller, and has the same version of the mission.

@@ -5,16 +5,22 @@ mod audit;
 mod banks;
 mod calls;
 mod checkpoints;
+mod definitions;
 mod delegation;
 mod findings;
 mod follow;
 mod jobs;
 mod launch;
+mod layouts;
 mod masks;
+mod missions;
 mod opening;
 mod permissions;
+mod results;
 mod runs;
 pub(super) mod secrets;
+mod subscriptions;
+mod targets;
 mod tenant;
 mod tokens;
 mod waits;
@@ -26,11 +32,12 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{Code, Status, codegen::BoxStream};
 
-use super::error::{Result, violations};
+use super::error::{Result, invalid, violations};
 use crate::{
     auth::{Caller, Key, Need, permit},
     proto::rules,
     store::Store,
+    types::Timestamp,
 };
 
 const DEFAULT_PAGE: usize = 50;
@@ -41,6 +48,7 @@ pub struct Ops {
     pub store: Arc<Store>,
     pub key: Arc<Key>,
     pub address: SocketAddr,
+    pub started_at: Timestamp,
     pub stopping: CancellationToken,
     /// What a stopping server waits for.
     pub tasks: TaskTracker,
@@ -56,6 +64,13 @@ fn accept(caller: &Caller, need: Need<'_>, request: &impl prost::Name) -> Result
 
 fn page_size(asked: i32) -> usize {
     usize::try_from(asked).ok().filter(|&asked| asked > 0).map_or(DEFAULT_PAGE, |asked| asked.min(MAX_PAGE))
+}
+
+/// For the methods that page by position: how many items to skip, and how many to take.
+fn window(offset: i32, limit: i32) -> Result<(usize, usize)> {
+    let count = |field, number| usize::try_from(number).map_err(|_| invalid(field, "must be at least 0"));
+    count("limit", limit)?;
+    Ok((count("offset", offset)?, page_size(limit)))
 }
 
 /// The first `size` items, and the token of the last if more follow.

@@ -9,9 +9,9 @@ use crate::{
         view,
     },
     auth::{Caller, Need},
-    engine::{Command, Purpose, Run},
+    engine::{self, Command, Purpose, Run},
     proto::muster,
-    store::RunFilter,
+    store::{RunFilter, RunSummary},
     types::{Role, RunId, Timestamp, text},
 };
 
@@ -23,6 +23,21 @@ pub(super) fn no_such_run(id: &str) -> Status {
 
 pub(super) fn run_id(id: &str) -> Result<RunId> {
     id.parse().map_err(|_| no_such_run(id))
+}
+
+pub(super) fn status_named(field: &str, word: &str) -> Result<Option<engine::Status>> {
+    parse_optional(field, word)
+        .map_err(|_| invalid(field, "use pending, running, waiting, paused, completed, failed or cancelled"))
+}
+
+/// For the page after this run.
+pub(super) fn page_token(row: &RunSummary) -> String {
+    format!("{}/{}", row.created_at, row.id)
+}
+
+pub(super) fn page_position(token: &str) -> Result<Option<(Timestamp, RunId)>> {
+    let (at, id) = token.split_once('/').unwrap_or_default();
+    (!token.is_empty()).then(|| Ok((Timestamp(parse("page_token", at)?), parse("page_token", id)?))).transpose()
 }
 
 impl Ops {
@@ -62,20 +77,14 @@ impl Ops {
         request: muster::ListRunsRequest,
     ) -> Result<muster::ListRunsResponse> {
         accept(caller, READER, &request)?;
-        let before = (!request.page_token.is_empty()).then(|| {
-            let (at, id) = request.page_token.split_once('/').unwrap_or_default();
-            Ok::<_, Status>((Timestamp(parse("page_token", at)?), parse("page_token", id)?))
-        });
         let filter = RunFilter {
             name: Some(request.name).filter(|name| !name.is_empty()),
-            status: parse_optional("status", &request.status).map_err(|_| {
-                invalid("status", "use pending, running, waiting, paused, completed, failed or cancelled")
-            })?,
-            before: before.transpose()?,
+            status: status_named("status", &request.status)?,
+            before: page_position(&request.page_token)?,
         };
         let size = page_size(request.page_size);
         let rows = self.store.list_runs(&caller.tenant, filter, size as u64 + 1).await?;
-        let (rows, next_page_token) = page(rows, size, |row| format!("{}/{}", row.created_at, row.id));
+        let (rows, next_page_token) = page(rows, size, page_token);
         Ok(muster::ListRunsResponse { runs: rows.into_iter().map(view::listed_run).collect(), next_page_token })
     }
 

@@ -1,28 +1,16 @@
-//! Applying a config or a mission to the tenant.
-
-use std::sync::Arc;
-
-use prost::Message;
-use tonic::{Code, Status};
+//! Applying a config to the tenant.
 
 use super::{
     Ops, accept,
     banks::{DEFAULT_STALE_LIMIT, NO_SPILL, within_member_limit},
 };
 use crate::{
-    api::error::{Result, invalid, parse, positive_duration, violations},
+    api::error::{Result, invalid, parse, positive_duration},
     auth::{Caller, Need},
-    plan::{self, Plan},
-    proto::{
-        gibson::{mission::v1::MissionDefinition, secrets::v1::SecretCategory},
-        muster,
-        rules::Violation,
-    },
-    store::{Bank, Connector, Edit, Mission},
-    types::{BankId, DefinitionId, Money, Name, Role, limits},
+    proto::{gibson::secrets::v1::SecretCategory, muster},
+    store::{Bank, Connector, Edit},
+    types::{BankId, Money, Name, Role},
 };
-
-type Compiled = std::result::Result<Plan, Vec<Violation>>;
 
 impl Ops {
     pub async fn apply_config(
@@ -49,47 +37,6 @@ impl Ops {
             Ok(muster::ApplyConfigResponse {})
         });
         applied.await
-    }
-
-    pub async fn apply_mission(
-        &self,
-        caller: &Caller,
-        request: muster::ApplyMissionRequest,
-    ) -> Result<muster::ApplyMissionResponse> {
-        accept(caller, Need::Role(Role::Writer), &request)?;
-        let (digest, plan) = self.save_definition(request.definition.unwrap_or_default()).await?;
-        let applied = self.store.edit_catalog(&caller.tenant, &caller.principal, |edit| {
-            let old = edit.catalog.missions.get(&plan.name);
-            let mission = Mission {
-                id: old.map_or_else(DefinitionId::generate, |old| old.id),
-                plan: digest.clone(),
-                created_at: old.map_or(edit.now, |old| old.created_at),
-                updated_at: old.filter(|old| old.plan == digest).map_or(edit.now, |old| old.updated_at),
-            };
-            edit.put(&plan.name, &mission);
-            Ok(muster::ApplyMissionResponse { mission_definition_id: mission.id.to_string() })
-        });
-        applied.await
-    }
-
-    /// Checks and stores a definition, and returns its digest and plan.
-    pub(super) async fn save_definition(&self, definition: MissionDefinition) -> Result<(String, Arc<Plan>)> {
-        if definition.encoded_len() > limits::DEFINITION_BYTES {
-            let limit = limits::DEFINITION_BYTES / limits::MIB;
-            return Err(Status::resource_exhausted(format!("a mission may be at most {limit} MiB")));
-        }
-        let (definition, compiled) = self.compile(definition).await?;
-        let plan = Arc::new(compiled.map_err(|problems| violations(Code::InvalidArgument, &problems))?);
-        Ok((self.store.save_plan(&definition, plan.clone()).await?, plan))
-    }
-
-    /// Off the threads that serve requests, since a large definition takes a while. It is handed back.
-    pub(super) async fn compile(&self, definition: MissionDefinition) -> Result<(MissionDefinition, Compiled)> {
-        let compiled = tokio::task::spawn_blocking(move || {
-            let compiled = plan::compile(&definition);
-            (definition, compiled)
-        });
-        compiled.await.map_err(|error| Status::internal(error.to_string()))
     }
 }
 

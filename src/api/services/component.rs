@@ -4,4 +4,7 @@ service!(ComponentService {
     call_tool(CallToolRequest, Headers) -> CallToolResponse;
     delegate_to_agent(DelegateToAgentRequest, Headers) -> DelegateToAgentResponse = delegate_from_component;
     submit_finding(SubmitFindingRequest) -> SubmitFindingResponse = submit_finding_as_json;
+    get_mission_results(GetMissionResultsRequest) -> GetMissionResultsResponse = get_mission_results_json;
+    get_mission_status(GetMissionStatusRequest) -> GetMissionStatusResponse = get_mission_status_json;
+    get_mission_run_history(GetMissionRunHistoryRequest) -> GetMissionRunHistoryResponse = get_mission_run_history_json;
 });

@@ -6,4 +6,7 @@ service!(HarnessCallbackService {
     close_job(CloseJobRequest, Headers) -> CloseJobResponse = close_job_by_callback;
     delegate_to_agent(DelegateToAgentRequest, Headers) -> DelegateToAgentResponse;
     submit_finding(SubmitFindingRequest) -> SubmitFindingResponse;
+    get_mission_results(GetMissionResultsRequest) -> GetMissionResultsResponse;
+    get_mission_status(GetMissionStatusRequest) -> GetMissionStatusResponse;
+    get_mission_run_history(GetMissionRunHistoryRequest) -> GetMissionRunHistoryResponse;
 });

@@ -35,6 +35,10 @@ fn word(prefix: &str, constant: &str) -> String {
     constant.trim_start_matches(prefix).to_lowercase()
 }
 
+pub fn severity_word(severity: i32) -> String {
+    word(SEVERITY, FindingSeverity::try_from(severity).unwrap_or_default().as_str_name())
+}
+
 pub fn status_word(status: i32) -> String {
     word(STATUS, FindingStatus::try_from(status).unwrap_or_default().as_str_name())
 }

@@ -3,13 +3,17 @@
 mod bank;
 mod event;
 pub mod finding;
+mod graph;
 mod job;
 mod job_history;
+pub mod mission;
+pub mod results;
 mod run;
 mod summary;
 
 pub use bank::{bank, member};
 pub use event::event;
+pub use graph::graph;
 pub use job::{connector, input, job, job_outline, part, principal, repository};
 pub use job_history::JobHistory;
 pub use run::{listed_run, node, output_bytes, output_json, run, world_json};

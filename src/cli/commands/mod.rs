@@ -44,6 +44,15 @@ pub enum Command {
     /// Cancel a run. Its jobs are abandoned, and deliver nothing
     #[command(after_help = "Example:\n  muster stop \"$RUN\"")]
     Stop(runs::One),
+    /// Hold back a run's new work. What is under way goes on to its end
+    #[command(after_help = "Example:\n  muster pause \"$RUN\"")]
+    Pause(runs::One),
+    /// Let a paused run go on, or start a pending one
+    #[command(after_help = "Example:\n  muster resume \"$RUN\" && muster watch \"$RUN\"")]
+    Resume(runs::One),
+    /// Run a failed or cancelled run again, keeping the outputs of the nodes that completed
+    #[command(after_help = "Example:\n  muster retry \"$RUN\"")]
+    Retry(run::Retry),
     /// Run the server, with a worker if the config has tools or agents
     #[command(
         after_help = "Example:\n  muster serve\n  muster serve --database-url postgres://muster@localhost/muster"
@@ -92,7 +101,10 @@ impl Command {
             Self::Runs(command) => command.run(settings).await,
             Self::Show(command) => command.show(settings).await,
             Self::Watch(command) => run::watch(settings, id(&command.run, "runs")?, command.format).await,
-            Self::Stop(command) => command.stop(settings).await,
+            Self::Stop(command) => command.steer(settings, runs::Steer::Stop).await,
+            Self::Pause(command) => command.steer(settings, runs::Steer::Pause).await,
+            Self::Resume(command) => command.steer(settings, runs::Steer::Resume).await,
+            Self::Retry(command) => command.run(settings).await,
             Self::Serve(command) => command.run(settings).await,
             Self::Worker(command) => command.run(settings).await,
             Self::Apply(command) => command.run(settings).await,

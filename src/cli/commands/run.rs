@@ -1,12 +1,16 @@
-//! `run` and `watch`: start a run, and follow it through restarts of its server.
+//! `run`, `retry` and `watch`: start a run, and follow it through restarts of its server.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use futures_util::FutureExt;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::runs;
+use super::{id, runs};
 use crate::{
     cli::{
         exit::{self, Exit},
@@ -17,9 +21,10 @@ use crate::{
         signals::{self, Signals},
         view::{self, Progress},
     },
+    client::Client,
     config::Config,
     plan::{Mission, NodeKind, Plan},
-    proto::muster::{self as api, StartRunRequest, WatchRunRequest, start_run_request},
+    proto::muster::{self as api, RetryRunRequest, StartRunRequest, WatchRunRequest, start_run_request},
     types::{ComponentKind, RunId, text},
 };
 
@@ -35,7 +40,21 @@ pub struct Run {
     /// The value of {{vars.K}}; may be repeated
     #[arg(long = "var", value_name = "K=V", value_parser = variable)]
     variables: Vec<(String, String)>,
-    /// Print the run's id and leave it to a running server
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    /// The id of the run that ended
+    run: String,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(clap::Args)]
+struct Manner {
+    /// Print the new run's id and leave it to a running server
     #[arg(long)]
     detach: bool,
     #[command(flatten)]
@@ -54,22 +73,34 @@ impl Run {
             || path
                 .extension()
                 .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known));
-        let mut start = if looks_like_file || path.is_file() {
-            Start::inline(files::mission(path).map_err(files::reject)?)
+        let variables = BTreeMap::from_iter(self.variables);
+        let (mission, plan) = if looks_like_file || path.is_file() {
+            let Mission { definition, plan } = files::mission(path).map_err(files::reject)?;
+            (start_run_request::Mission::Definition(definition), Some(plan))
         } else {
-            Start::new(start_run_request::Mission::Name(self.mission), None)
+            (start_run_request::Mission::Name(self.mission), None)
         };
-        start.request.variables.extend(self.variables);
-        let mut needed = start.plan.iter().flat_map(|plan| &plan.variables);
-        if let Some(name) = needed.find(|name| !start.request.variables.contains_key(*name)) {
+        if let Some(name) = plan.iter().flat_map(|plan| &plan.variables).find(|name| !variables.contains_key(*name)) {
             return Err(exit::usage(format!(
                 "the mission needs a value for `{name}`; give it with --var {name}=VALUE"
             )));
         }
+        self.manner.start(settings, &Start::new(Source::Mission(Box::new(mission), variables), plan)).await
+    }
+}
+
+impl Retry {
+    pub async fn run(self, settings: Settings) -> Result<()> {
+        self.manner.start(settings, &Start::new(Source::Retry(id(&self.run, "runs")?), None)).await
+    }
+}
+
+impl Manner {
+    async fn start(self, settings: Settings, start: &Start) -> Result<()> {
         if self.detach {
-            return detach(settings, &start, self.format).await;
+            return detach(settings, start, self.format).await;
         }
-        conclude(&attend(settings, start.id, Some(&start)).await?, self.format)
+        conclude(&attend(settings, start.id, Some(start)).await?, self.format)
     }
 }
 
@@ -80,26 +111,38 @@ pub async fn watch(settings: Settings, id: RunId, format: Format) -> Result<()> 
 /// A run to start. Its id is made here, so that asking again after a lost reply starts no second one.
 pub struct Start {
     pub id: RunId,
-    request: StartRunRequest,
+    source: Source,
     plan: Option<Plan>,
 }
 
+enum Source {
+    /// With its variables.
+    Mission(Box<start_run_request::Mission>, BTreeMap<String, String>),
+    Retry(RunId),
+}
+
 impl Start {
-    fn new(mission: start_run_request::Mission, plan: Option<Plan>) -> Self {
-        let id = RunId::generate();
-        Self {
-            id,
-            request: StartRunRequest { run_id: id.to_string(), mission: Some(mission), ..Default::default() },
-            plan,
-        }
+    fn new(source: Source, plan: Option<Plan>) -> Self {
+        Self { id: RunId::generate(), source, plan }
     }
 
-    pub fn inline(mission: Mission) -> Self {
-        Self::new(start_run_request::Mission::Definition(mission.definition), Some(mission.plan))
+    pub fn inline(Mission { definition, plan }: Mission) -> Self {
+        let mission = Box::new(start_run_request::Mission::Definition(definition));
+        Self::new(Source::Mission(mission, BTreeMap::new()), Some(plan))
     }
 
     async fn send(&self, session: &mut Session) -> Result<api::Run> {
-        session.call(async |client| client.runs().start_run(self.request.clone()).await).await
+        let send = async |client: Client| match &self.source {
+            Source::Mission(mission, variables) => {
+                let (run_id, mission, variables) = (self.id.to_string(), Some(*mission.clone()), variables.clone());
+                client.runs().start_run(StartRunRequest { run_id, mission, variables, ..Default::default() }).await
+            }
+            Source::Retry(ended) => {
+                let request = RetryRunRequest { run_id: ended.to_string(), new_run_id: self.id.to_string() };
+                client.runs().retry_run(request).await
+            }
+        };
+        session.call(send).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! `runs`, `show` and `stop`.
+//! `runs`, `show`, `stop`, `pause` and `resume`.
 
 use anyhow::Result;
 
@@ -10,7 +10,7 @@ use crate::{
         settings::Settings,
         view,
     },
-    proto::muster::{GetRunRequest, ListRunsRequest, Run, StopRunRequest},
+    proto::muster::{GetRunRequest, ListRunsRequest, PauseRunRequest, ResumeRunRequest, Run, StopRunRequest},
     types::RunId,
 };
 
@@ -58,6 +58,13 @@ pub struct One {
     pub format: Format,
 }
 
+#[derive(Clone, Copy)]
+pub enum Steer {
+    Stop,
+    Pause,
+    Resume,
+}
+
 impl One {
     pub async fn show(self, settings: Settings) -> Result<()> {
         let id: RunId = id(&self.run, "runs")?;
@@ -65,12 +72,22 @@ impl One {
         if self.format.json { output::json(&view::json(&run)?) } else { output::data(view::report(&run)) }
     }
 
-    pub async fn stop(self, settings: Settings) -> Result<()> {
-        let request = StopRunRequest { run_id: id::<RunId>(&self.run, "runs")?.to_string() };
-        let stop = async |session: &mut Session| {
-            session.call(async |client| client.runs().stop_run(request.clone()).await).await
+    pub async fn steer(self, settings: Settings, how: Steer) -> Result<()> {
+        let id: RunId = id(&self.run, "runs")?;
+        let watch = settings.command_line(&format!("watch {id}"));
+        let steer = async |client: crate::client::Client| {
+            let run_id = id.to_string();
+            match how {
+                Steer::Stop => client.runs().stop_run(StopRunRequest { run_id }).await,
+                Steer::Pause => client.runs().pause_run(PauseRunRequest { run_id }).await,
+                Steer::Resume => client.runs().resume_run(ResumeRunRequest { run_id }).await,
+            }
         };
-        let run = connected(settings, stop).await?;
+        let steered = connected(settings, async |session| Ok((session.call(steer).await?, session.host().is_some())));
+        let (run, own_server) = steered.await?;
+        if own_server && run.status == "running" {
+            output::note(format!("no server is running, so the run waits for `{watch}` or `muster serve`"));
+        }
         if self.format.json {
             return output::json(&view::json(&run)?);
         }

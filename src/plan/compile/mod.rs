@@ -70,6 +70,7 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
                 index,
                 variables,
                 description: definition.description.clone(),
+                target_ref: definition.target_ref.clone(),
                 constraints,
                 workspace,
                 unsupported,

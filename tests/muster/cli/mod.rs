@@ -3,6 +3,7 @@
 mod admin;
 mod runs;
 mod servers;
+mod steering;
 mod terminal;
 mod usage;
 

@@ -31,11 +31,13 @@ async fn help_shows_no_password_or_token() {
 #[tokio::test]
 async fn bad_usage_exits_with_2_and_names_the_cause() {
     let project = Project::new().await;
-    let cases: [(&[&str], &str); 7] = [
+    let cases: [(&[&str], &str); _] = [
         (&["run", "absent.yaml"], "absent.yaml:1: cannot read"),
         (&["run", "name", "--var", "word"], "K=V"),
         (&["run", "name", "--config", "absent.toml"], "absent.toml"),
         (&["runs", "--lease", "0s"], "above zero"),
+        (&["serve", "--lease", "499ms"], "at least 500ms"),
+        (&["serve", "--database-url", "mysql://localhost/muster"], "postgres://"),
         (&["runs", "--server", "no port"], "HOST:PORT"),
         (&["token", "user", "ada"], "--role"),
         (&["worker"], "needs a config"),

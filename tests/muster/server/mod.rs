@@ -2,14 +2,18 @@
 
 mod access;
 mod banks;
+mod definitions;
 mod durability;
 mod enrolment;
 mod graphs;
 mod leases;
+mod missions;
 mod permissions;
 mod replicas;
+mod results;
 mod runs;
 mod secrets;
 mod stand_in;
+mod targets;
 mod tenant;
 mod verify_loop;

@@ -80,7 +80,7 @@ async fn each_relation_opens_what_it_names_and_no_more() {
         grant(admin, words).await;
     }
     let own = tenant.job_id(&start(&ada, &mission).await.unwrap()).await;
-    let close = job::CloseJobRequest { job_id: own.clone(), verdict: 1, score: 1.0 };
+    let close = job::CloseJobRequest { job_id: own.clone(), verdict: 1, score: 1.0, ..Default::default() };
     refused(ada.jobs().close_job(close).await, Code::PermissionDenied, "can_close");
 
     revoke(admin, "can_send bank/fixers user/ada").await;
@@ -171,7 +171,12 @@ async fn the_command_line_grants_and_revokes_and_the_audit_record_shows_who_did_
     let run_id = tenant.start(&job_mission(&[("/job_config/job/credential_names", json!(["key"]))])).await;
     worker.assignment().await;
     let job_id = tenant.job_id(&run_id).await;
-    let close = job::CloseJobRequest { job_id: job_id.clone(), verdict: job::JobVerdict::Failed.into(), score: 0.0 };
+    let close = job::CloseJobRequest {
+        job_id: job_id.clone(),
+        verdict: job::JobVerdict::Failed.into(),
+        score: 0.0,
+        ..Default::default()
+    };
     tenant.client.jobs().close_job(close).await.unwrap();
     muster("revoke can_send bank/fixers user/ada").await;
     let id = muster("token user ada --role member --json").await.json()["id"].as_str().unwrap().to_owned();

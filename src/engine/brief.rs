@@ -92,7 +92,10 @@ impl Run {
     fn upstream(&self, from: NodeIndex, to: NodeIndex) -> Upstream {
         let node = &self.nodes[from];
         let untaken = self.nodes[to].untaken.iter().flatten().any(|id| *id == self.plan.nodes[from].id);
-        let status = if untaken { Status::Skipped } else { node.status };
+        let inputs = &self.plan.nodes[to].inputs;
+        let edge = inputs.binary_search_by_key(&from, |edge| edge.from).map(|position| &inputs[position]);
+        let other_branch = node.status == Status::Completed && edge.is_ok_and(|edge| !self.is_on_branch(edge));
+        let status = if untaken || other_branch { Status::Skipped } else { node.status };
         Upstream { status, error: node.error.clone(), findings: node.findings.len(), ended_seq: node.ended_seq }
     }
 }

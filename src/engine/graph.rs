@@ -2,11 +2,19 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::{NodeEvent, Note, Status, Step, Text, Verdict, transition::Transition};
+use super::{NodeEvent, Note, Run, Status, Step, Text, Verdict, transition::Transition};
 use crate::plan::{Backoff, Edge, NodeIndex, NodeKind, RetryPolicy};
 
 /// No retry waits longer, whatever its policy works out to.
 const MAX_RETRY_DELAY: Duration = Duration::from_hours(7 * 24);
+
+impl Run {
+    /// False if the edge leaves a condition node that has not given its answer.
+    pub(super) fn is_on_branch(&self, edge: &Edge) -> bool {
+        let answer = || self.nodes[edge.from].output.as_ref().map(|output| output.start() == "true");
+        edge.branch.is_none_or(|branch| answer() == Some(branch))
+    }
+}
 
 impl Transition<'_> {
     /// The first ready node that its parallel node, if it has one, has room for.
@@ -48,9 +56,7 @@ impl Transition<'_> {
         let untaken: HashSet<_> = nodes[index].untaken.iter().flatten().collect();
         let seen_through = |edge: &Edge| match nodes[edge.from].status {
             Status::Completed => {
-                let answer = || nodes[edge.from].output.as_ref().map(|output| output.start() == "true");
-                let taken = edge.branch.is_none_or(|branch| answer() == Some(branch))
-                    && !untaken.contains(&plan.nodes[edge.from].id);
+                let taken = self.run.is_on_branch(edge) && !untaken.contains(&plan.nodes[edge.from].id);
                 if taken { Status::Completed } else { Status::Skipped }
             }
             status => status,

@@ -40,7 +40,7 @@ pub struct Plan {
 pub struct Node {
     pub id: NodeId,
     pub kind: NodeKind,
-    /// One edge for each node that this one waits for.
+    /// One edge for each node that this one waits for, in the plan's order.
     pub inputs: Vec<Edge>,
     /// The nodes that wait for this one.
     pub outputs: Vec<NodeIndex>,

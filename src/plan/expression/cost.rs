@@ -18,7 +18,9 @@ use cel::{
     },
 };
 
-use super::operands;
+use regex_syntax::hir::{Hir, HirKind};
+
+use super::{operands, run::ENVIRONMENT};
 use crate::types::limits::MIB;
 
 pub const ITERATIONS: u64 = 1_000_000;
@@ -28,8 +30,9 @@ pub const BYTES: usize = 256 * MIB;
 /// What a value takes besides its text.
 pub const VALUE_BYTES: usize = 48;
 
-/// No expression can spell this name.
+/// No expression can spell these names.
 const CHARGE: &str = "@charge";
+const MATCHES: &str = "@matches";
 /// Calls that copy none of their operands.
 const FREE: [&str; 6] =
     [operators::CONDITIONAL, operators::LOGICAL_AND, operators::LOGICAL_OR, operators::INDEX, operators::IN, "size"];
@@ -56,12 +59,31 @@ impl Meter {
             let value = call.args.pop().filter(|_| !call.is_interrupted()).ok_or(ExecutionError::Interrupted)?;
             meter.add(weight(value.as_ref())).map(|()| value)
         });
-        context.add_function(CHARGE, charge).expect("the library has no such function");
+        // One search cannot be interrupted, and at worst takes a step for each byte and each state of its pattern.
+        let meter = self.clone();
+        let matches: Function = Box::new(move |call| {
+            let args = std::mem::take(&mut call.args);
+            let text = |position: usize| Some(args.get(position)?.downcast_ref::<CelString>()?.inner());
+            if let Some((text, Ok(pattern))) = text(0).zip(text(1).map(regex_syntax::parse)) {
+                meter.add((states(&pattern).saturating_mul(text.len()) / 2).min(BYTES + 1))?;
+            }
+            let search = ENVIRONMENT.find_overload("matches", &args);
+            search.ok_or_else(|| ExecutionError::function_error("matches", "it takes two strings"))?(args)
+        });
+        for (name, function) in [(CHARGE, charge), (MATCHES, matches)] {
+            context.add_function(name, function).expect("the library has no such function");
+        }
     }
 }
 
 /// Makes the expression pay as it runs.
 pub fn instrument(expr: &mut Expr) {
+    if let Expr::Call(call) = expr
+        && call.func_name.trim_start_matches('.') == "matches"
+    {
+        call.func_name = MATCHES.into();
+        call.args.splice(..0, call.target.take().map(|text| *text));
+    }
     let charged = match expr {
         Expr::Call(call) if FREE.contains(&&*call.func_name) => 0,
         Expr::Select(_) => 0,
@@ -80,6 +102,16 @@ pub fn instrument(expr: &mut Expr) {
             let (id, args) = (operand.id, vec![std::mem::take(operand)]);
             *operand = IdedExpr { id, expr: Expr::Call(CallExpr { func_name: CHARGE.into(), target: None, args }) };
         }
+    }
+}
+
+/// With its counted repetitions written out.
+fn states(pattern: &Hir) -> usize {
+    let own = pattern.kind().subs().iter().map(states).fold(1, usize::saturating_add);
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(repeated) => own.saturating_mul(repeated.max.unwrap_or(repeated.min).max(1) as usize),
+        _ => own,
     }
 }
 

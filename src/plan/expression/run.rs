@@ -22,7 +22,7 @@ use super::{
 };
 use crate::types::{limits::MIB, text};
 
-static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
+pub(super) static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
     environment.set_options(RuntimeOptions::default().with_max_iterations(cost::ITERATIONS));
     Arc::new(environment)

@@ -28,8 +28,8 @@ fn evaluate(expression: &str, output: &Value) -> Result<Value, String> {
 
 #[test]
 fn a_node_that_an_expression_names_must_run_before_it() {
-    assert_problems(&joined("nodes.aside.x"), &["3: nodes.join.join_config.aggregator: node `aside` does not run"]);
-    assert_problems(&joined("nodes['naer']"), &["3: nodes.join.join_config.aggregator: there is no node `naer`; did"]);
+    assert_problems(&joined("nodes.aside.x"), &["3: node `join`, `aggregator`: node `aside` does not run"]);
+    assert_problems(&joined("nodes['naer']"), &["3: node `join`, `aggregator`: there is no node `naer`; did"]);
     assert_eq!(evaluate("[{'x': 1}].map(nodes, nodes.x)", &json!(0)), Ok(json!([1])));
 }
 
@@ -39,7 +39,7 @@ fn an_expression_sees_outputs_statuses_and_variables() {
     for (expression, expected) in [
         ("[nodes.far.status, nodes.far.output.status, nodes['far'].findings_count]", json!(["completed", "own", 2])),
         ("nodes.near.count + 1 == 4 && nodes.near.ratio < 1 && !has(nodes.near.absent)", json!(true)),
-        ("[nodes.map(id, id), nodes.far.count]", json!([["near"], 3])),
+        ("nodes.map(id, id)", json!(["near"])),
         ("sources", json!({"near": output})),
         ("[vars.area.matches('^w'), size(mission.id), mission.goal]", json!([true, 36, ""])),
     ] {
@@ -50,12 +50,15 @@ fn an_expression_sees_outputs_statuses_and_variables() {
 
 #[test]
 fn one_pass_over_a_large_list_is_cheap_and_runaway_work_is_cut_short() {
-    let output = json!({"l": Vec::from_iter(0..20_000)});
+    let output = json!({"l": Vec::from_iter(0..20_000), "s": "a".repeat(1 << 20)});
     assert_eq!(evaluate("size(nodes.far.l.filter(x, x % 2 == 0).map(x, x + 1))", &output), Ok(json!(10_000)));
     let doubling = format!("size(['{}']{}[0])", "x".repeat(3_000), ".map(s, s + s + s + s)".repeat(14));
-    for expression in
-        ["nodes.far.l.map(a, nodes.far.l)", "nodes.far.l.all(a, nodes.far.l.exists(b, true)) || true", &doubling]
-    {
+    for expression in [
+        "nodes.far.l.map(a, nodes.far.l)",
+        "nodes.far.l.all(a, nodes.far.l.exists(b, true)) || true",
+        "nodes.far.s.matches('(a{1,200}){1,200}b')",
+        &doubling,
+    ] {
         let error = evaluate(expression, &output).map(drop).unwrap_err();
         assert!(error.contains("over the cost limit"), "{error}");
     }

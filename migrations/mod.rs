@@ -5,6 +5,7 @@ use sea_orm_migration::{MigrationTrait, MigratorTrait};
 mod m0001_initial;
 mod m0002_access;
 mod m0005_definitions;
+mod m0006_components;
 
 pub struct Migrator;
 
@@ -14,6 +15,7 @@ impl MigratorTrait for Migrator {
             Box::new(m0001_initial::Migration),
             Box::new(m0002_access::Migration),
             Box::new(m0005_definitions::Migration),
+            Box::new(m0006_components::Migration),
         ]
     }
 }

@@ -29,6 +29,8 @@ pub struct Caller {
     pub scope: Scope,
     /// The tenant's, and at most a second old when the request came.
     pub catalog: Arc<Catalog>,
+    /// The URL by which a component reached the server.
+    pub reached_at: Option<String>,
 }
 
 /// What a credential is for. Every scope but the first is a grant's.
@@ -89,6 +91,7 @@ impl Caller {
             revision: origin.revision,
             scope: Scope::Subject,
             catalog,
+            reached_at: None,
         })
     }
 

@@ -162,6 +162,7 @@ impl Authenticate {
             token_id: enrolment.token,
             revision: enrolment.revision,
             scope: Scope::Subject,
+            reached_at: None,
         };
         caller.stands(&caller.catalog).map(|()| caller)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Actor, Scope};
 use crate::{
     engine::{Origin, Purpose},
-    types::{BankId, Component, ComponentKind, JobId, MemberId, Tenant, WorkId},
+    types::{BankId, Component, ComponentKind, JobId, MemberId, Principal, Tenant, WorkId},
 };
 
 pub const GRANT_LIFETIME: Duration = Duration::from_secs(30 * 60);
@@ -30,6 +30,10 @@ impl Grant {
     /// A member's base grant.
     pub fn member(tenant: &Tenant, member: MemberId, bank: BankId) -> Self {
         Self { tenant: tenant.clone(), holder: as_component(member), scope: Scope::Member { member, bank } }
+    }
+
+    pub fn subject(&self) -> Principal {
+        Principal::Component(self.holder.clone())
     }
 
     /// For one turn, with the rights of the input's sender.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, Uri, header::HOST};
 use tonic::{Status, body::Body};
 use tower::{Layer, Service};
 
@@ -56,6 +56,13 @@ pub fn credential(headers: &HeaderMap) -> Result<&str, Status> {
     header("x-capability-grant").or(bearer).map(str::trim).ok_or_else(|| {
         Status::unauthenticated("send a token as `authorization: Bearer TOKEN`; `muster token` makes one")
     })
+}
+
+/// The URL at which a request's sender reaches the server, which may be that of a proxy that ends TLS.
+pub fn reached_at(uri: &Uri, headers: &HeaderMap) -> Option<String> {
+    let secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).or(uri.authority().map(|host| host.as_str()))?;
+    Some(format!("{}://{host}", if secure { "https" } else { "http" }))
 }
 
 impl Authenticate {
@@ -110,7 +117,10 @@ where
             let (mut head, body) = request.into_parts();
             if !is_open(head.uri.path()) {
                 match gate.caller(head.uri.path(), &head.headers).await {
-                    Ok(caller) => drop(head.extensions.insert(caller)),
+                    Ok(mut caller) => {
+                        caller.reached_at = caller.component().and_then(|_| reached_at(&head.uri, &head.headers));
+                        head.extensions.insert(caller);
+                    }
                     Err(status) => return Ok(refusal(&head.headers, status).map(Body::new)),
                 }
             }

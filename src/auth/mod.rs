@@ -14,7 +14,7 @@ pub use caller::{Actor, Caller, Scope};
 pub use dispatch::permit_dispatch;
 pub use grant::{GRANT_LIFETIME, Grant};
 pub use key::Key;
-pub use layer::{Authenticate, DISCOVERY_PATH, REGISTER_PATH, credential};
+pub use layer::{Authenticate, DISCOVERY_PATH, REGISTER_PATH, credential, reached_at};
 pub use permission::{JobRef, Need, permit};
 pub use refusal::{HttpRefusal, refusal};
 pub use token::Issued;

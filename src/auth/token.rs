@@ -72,6 +72,7 @@ impl Claims {
             revision: self.revision,
             scope: self.grant,
             catalog,
+            reached_at: None,
         })
     }
 }

@@ -28,7 +28,7 @@ impl CommandId {
 #[derive(Debug, Clone)]
 pub enum Command {
     /// Give the node's work to `holder`, if it still waits in `queue`. The work fails if it is not answered `within`
-    /// that long, unless it is a call with a timeout of its own.
+    /// that long, unless it is a turn, or a call with a timeout of its own.
     Lease {
         node: NodeId,
         queue: Queue,

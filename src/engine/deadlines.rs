@@ -46,10 +46,11 @@ impl Run {
         ends.chain(self.plan.nodes[index].deadline()).min()
     }
 
-    /// When an open job that nobody is working on is given up.
+    /// When an open job that nobody is working on is given up. Nothing else ends an external member's turn that hangs.
     fn stale_at(&self, index: NodeIndex) -> Option<Timestamp> {
         let node = &self.nodes[index];
-        let job = node.open_job().filter(|_| node.lease().is_none() && self.status == Status::Running)?;
+        let watched = node.lease().is_some_and(|(_, holder)| !holder.external || holder.member.is_none());
+        let job = node.open_job().filter(|_| !watched && self.status == Status::Running)?;
         Some(job.active_at + self.job_spec(index)?.1.stale_limit)
     }
 

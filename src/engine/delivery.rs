@@ -62,11 +62,19 @@ impl Transition<'_> {
         if let Some(reason) = failure {
             self.fail(index, reason);
         } else if job.external && job.seat.is_none() {
-            self.fail(index, "delivery failed: the member that had the commits is gone".to_owned());
+            self.deliver_without_member(index);
         } else if job.external || job.to_deliver(self.spec(index)).next().is_some() {
             self.queue(index, Step::Deliver);
         } else {
             self.complete(index, None);
+        }
+    }
+
+    pub(super) fn deliver_without_member(&mut self, index: NodeIndex) {
+        if self.job(index).has_reported(self.spec(index)) {
+            self.complete(index, None);
+        } else {
+            self.fail(index, "delivery failed: the member that had the commits is gone".to_owned());
         }
     }
 

@@ -19,6 +19,9 @@ pub struct Input {
     /// Whose rights its turn has.
     pub sender: Principal,
     pub role: Role,
+    /// Of the catalog, when the sender's token was issued.
+    #[serde(default)]
+    pub revision: i64,
     /// Who waits for its turn, the outermost first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiters: Vec<Waiter>,

@@ -121,7 +121,10 @@ impl Transition<'_> {
 
     pub(super) fn lease(&mut self, index: NodeIndex, holder: Holder, within: Option<Duration>) {
         if !self.expire(index) {
-            let own_limit = self.step(index) == Step::Call && self.run.plan.nodes[index].timeout.is_some();
+            let own_limit = match self.step(index) {
+                Step::Call => self.run.plan.nodes[index].timeout.is_some(),
+                step => step == Step::Turn,
+            };
             let until = within.filter(|_| !own_limit).map(|within| self.now + within);
             self.emit_for(index, NodeEvent::Leased { lease: self.run.last_lease + 1, holder, until });
         }
@@ -167,9 +170,7 @@ impl Transition<'_> {
 
     pub(super) fn give_up_waiting(&mut self, index: NodeIndex, queue: &Queue) {
         match queue {
-            Queue::Seated(_) if self.step(index) == Step::Deliver => {
-                self.fail(index, "delivery failed: the member that had the commits is gone".to_owned());
-            }
+            Queue::Seated(_) if self.step(index) == Step::Deliver => self.deliver_without_member(index),
             Queue::Member(_) | Queue::Seated(_) => self.emit_for(index, NodeEvent::Note(Note::Unseated)),
             _ => {
                 let needs = self.run.needs(index).unwrap_or_else(|| queue.to_string());

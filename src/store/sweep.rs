@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use sea_orm::{
     ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
-    sea_query::{Expr, SelectStatement},
+    sea_query::{Expr, ExprTrait, SelectStatement},
 };
 use uuid::Uuid;
 
@@ -30,6 +30,7 @@ impl Store {
             self.expire_leases(now).await?;
             self.expire_members(now).await?;
             self.fail_unserved_work(now).await?;
+            self.forget_outsiders(now).await?;
         }
         Ok(())
     }
@@ -79,9 +80,9 @@ impl Store {
         if !forgotten.is_empty() {
             worker::Entity::delete_many().filter(worker::Column::ExpiresAt.lt(long_ago)).exec(self.writer()).await?;
         }
-        let overdue = work::Entity::find()
-            .filter(work::Column::Queue.is_not_null())
-            .filter(work::Column::Queue.not_like("member/%"));
+        // A member's seated work waits only while it has no stream of inputs, however busy it is.
+        let pinned = work::Column::Queue.like("member/%").and(work::Column::Queue.not_like("%/seated"));
+        let overdue = work::Entity::find().filter(work::Column::Queue.is_not_null()).filter(pinned.not());
         let overdue = overdue.filter(work::Column::ChangedAt.lt(long_ago));
         let lanes = overdue.clone().select_only().columns([work::Column::Tenant, work::Column::Queue]).distinct();
         for (tenant, name) in lanes.into_tuple::<(String, String)>().all(self.reader()).await? {

@@ -19,5 +19,11 @@ pub const CHUNK_BYTES: usize = MIB;
 /// One gRPC request: an output at its limit, with room for escaping and for inline parts.
 pub const REQUEST_BYTES: usize = 64 * MIB;
 pub const SECRET_BYTES: usize = 64 * 1024;
+/// One session blob, its key, and how many of them one job or component may have.
+pub const SESSION_BYTES: usize = 8 * MIB;
+pub const SESSION_KEY_BYTES: usize = 256;
+pub const SESSION_KEYS: u64 = 10_000;
+/// What a component says of itself, or a member of a deliverable.
+pub const DESCRIPTION_BYTES: usize = 16 * 1024;
 /// The members of one bank, and the jobs of one member.
 pub const MEMBERS: u32 = 1_000;

@@ -5,16 +5,13 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use http::{
-    HeaderMap, StatusCode, Uri,
-    header::{CONTENT_TYPE, HOST},
-};
+use http::{HeaderMap, StatusCode, Uri, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use tonic::Status;
 
 use crate::{
     api::ops::Ops,
-    auth::{Authenticate, HttpRefusal, REGISTER_PATH, credential},
+    auth::{Authenticate, HttpRefusal, REGISTER_PATH, credential, reached_at},
 };
 
 pub async fn discover(State(ops): State<Ops>, uri: Uri, headers: HeaderMap) -> Response {
@@ -43,11 +40,8 @@ pub async fn register(
     Ok(answer(StatusCode::CREATED, &json!({"agent_id": enrolment.id, "component_scope": scope, "capabilities": []})))
 }
 
-/// Where this request's sender reaches the server, which may be at a proxy that ends TLS.
 fn base_url(ops: &Ops, uri: &Uri, headers: &HeaderMap) -> String {
-    let secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).or(uri.authority().map(|host| host.as_str()));
-    format!("{}://{}", if secure { "https" } else { "http" }, host.map_or(ops.address.to_string(), str::to_owned))
+    reached_at(uri, headers).unwrap_or_else(|| format!("http://{}", ops.address))
 }
 
 fn answer(status: StatusCode, body: &Value) -> Response {

@@ -3,6 +3,7 @@
 //! A route takes `State<Ops>` and `Extension<Caller>`, and fails with [`HttpRefusal`](crate::auth::HttpRefusal). Every
 //! one needs a token, unless the authenticating layer lists it as open.
 
+mod bundles;
 mod enrolment;
 
 use axum::{
@@ -19,6 +20,7 @@ pub fn beside(grpc: Routes, ops: &Ops) -> Routes {
     let routes = Router::new()
         .route(DISCOVERY_PATH, get(enrolment::discover))
         .route(REGISTER_PATH, post(enrolment::register))
+        .route(bundles::PATH, get(bundles::download))
         .with_state(ops.clone());
     let unknown = async |headers: HeaderMap| refusal(&headers, Status::unimplemented("Muster does not serve this"));
     Routes::from(grpc.into_axum_router().merge(routes).fallback(unknown)).prepare()

@@ -154,7 +154,7 @@ impl Link {
                     .unwrap_or_default(),
             }),
             Step::Verify => {
-                let question = prompt.question(spec, job)?;
+                let question = prompt.question(spec, job, None)?;
                 let mut verification =
                     muster::Verification { job_id, repositories: repositories(), protection, ..Default::default() };
                 match judge {

@@ -35,6 +35,8 @@ struct Question<'a> {
     input_values: BTreeMap<&'a str, &'a RawValue>,
     deliverables: Vec<Planned<'a>>,
     commits: BTreeMap<&'a Name, &'a CommitId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bundle_url: Option<BTreeMap<&'a Name, String>>,
 }
 
 /// What will be delivered if the work passes, or what an external member has pushed already.
@@ -167,7 +169,10 @@ impl<'a> Prompt<'a> {
         Ok(parts.join("\n\n"))
     }
 
-    pub fn question(&self, spec: &JobSpec, job: &Job) -> Result<String> {
+    /// `server` is the URL from which a verifier written by others gets the commits.
+    pub fn question(&self, spec: &JobSpec, job: &Job, server: Option<&str>) -> Result<String> {
+        let bundled = job.checkpoint.iter().flat_map(|checkpoint| &checkpoint.repositories);
+        let bundled = bundled.filter(|(_, commits)| commits.bundle.is_some()).map(|(name, _)| name);
         let values = self.inputs(spec).map(|(_, node, json)| serde_json::from_str(json).map(|value| (node, value)));
         let planned = job.to_deliver(spec).map(|(repository, commit)| Planned {
             kind: DeliverableKind::PushBranch.into(),
@@ -194,6 +199,8 @@ impl<'a> Prompt<'a> {
                 .map_err(|error| Status::data_loss(error.to_string()))?,
             deliverables: planned.chain(reported).collect(),
             commits: job.checkpoint.as_ref().map(|checkpoint| checkpoint.heads()).unwrap_or_default(),
+            bundle_url: server
+                .map(|server| bundled.map(|name| (name, format!("{server}/bundles/{}/{name}", job.id))).collect()),
         };
         Ok(serde_json::to_string(&question).expect("all keys are text"))
     }

@@ -203,8 +203,11 @@ impl Ops {
         request: proto::ListMembersRequest,
     ) -> Result<proto::ListMembersResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
-        let after: Option<u32> = parse_optional("page_token", &request.page_token)?;
         let bank = bank_of(caller, &*self.store.catalog(&caller.tenant).await?, &request.bank_id)?;
+        if bank.external {
+            return self.list_external_members(&bank, &request).await;
+        }
+        let after: Option<u32> = parse_optional("page_token", &request.page_token)?;
         let members = self.store.members(bank.id).await?.into_iter().filter(|member| Some(member.ordinal) > after);
         let (members, next_page_token) =
             page(members, page_size(request.page_size), |member| member.ordinal.to_string());

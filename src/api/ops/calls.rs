@@ -166,6 +166,11 @@ impl Ops {
         let origin = Origin {
             plan: self.store.save_plan(&definition, plan.clone()).await?,
             purpose: Purpose::Call,
+            labels: caller
+                .work()
+                .map(|work| (view::payload::SOURCE_WORK.to_owned(), work.to_string()))
+                .into_iter()
+                .collect(),
             input: Some(call.input.into()),
             waiters: wait.chain.clone(),
             ..origin

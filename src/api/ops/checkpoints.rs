@@ -10,7 +10,7 @@ use crate::{
         error::{Result, invalid, parse},
         view,
     },
-    auth::{Caller, Need, permit},
+    auth::{Caller, Need, Scope, permit},
     engine::{Blob, Job, NodeState, Step},
     proto::muster,
     types::{
@@ -50,6 +50,23 @@ impl Ops {
         let (id, run) = self.job_of(caller, &request.job_id).await?;
         let blob = part(run.job(id).map(|(_, _, job)| job), &request.part_id, false)?;
         Ok(self.chunks(caller, run.id, blob))
+    }
+
+    /// The size and chunks of a bundle of the job that the caller's grant is to verify.
+    pub async fn bundle_under_test(
+        &self,
+        caller: &Caller,
+        job: &str,
+        repository: &str,
+    ) -> Result<(u64, BoxStream<muster::Chunk>)> {
+        let Scope::Work { run, job: Some(id), .. } = caller.scope else {
+            return Err(Status::permission_denied("a bundle is read with the grant that came with the question"));
+        };
+        let run = self.run_of(caller, run).await?;
+        let checkpoint = run.job(id).filter(|_| job.parse() == Ok(id)).and_then(|(_, _, job)| job.checkpoint.as_ref());
+        let bundle = checkpoint.and_then(|checkpoint| checkpoint.repositories.get(repository)?.bundle);
+        let bundle = bundle.ok_or_else(|| Status::not_found("the job that this grant verifies has no such bundle"))?;
+        Ok((bundle.size, self.chunks(caller, run.id, bundle)))
     }
 
     pub async fn download(

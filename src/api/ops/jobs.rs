@@ -187,7 +187,15 @@ impl Ops {
         let id = key.map_or_else(Uuid::now_v7, |key| keyed_id(caller, &format!("send {job}"), key));
         let (actor, mut attachments) = (caller.actor(), Attachments::default());
         let stored = attachments.text(text.clone());
-        let input = Input { id, kind, text: stored, sender: actor.principal, role: actor.role, waiters };
+        let input = Input {
+            id,
+            kind,
+            text: stored,
+            sender: actor.principal,
+            role: actor.role,
+            revision: actor.revision,
+            waiters,
+        };
         let command = Command::Job(job, JobCommand::Send(input.clone()));
         let run = self.store.command_with(&caller.tenant, run.id, Some(&id.to_string()), command, attachments).await?;
 

@@ -21,6 +21,11 @@ const DAY: u64 = 24 * 60 * 60;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * DAY);
 const MAX_LIFETIME: Duration = Duration::from_secs(3_650 * DAY);
 
+pub(super) fn lifetime(asked: Option<prost_types::Duration>) -> Result<Duration> {
+    let lifetime = positive_duration("lifetime", asked)?.unwrap_or(DEFAULT_LIFETIME);
+    if lifetime > MAX_LIFETIME { Err(invalid("lifetime", "a token may last at most 3650 days")) } else { Ok(lifetime) }
+}
+
 impl Ops {
     pub async fn issue_token(
         &self,
@@ -38,10 +43,7 @@ impl Ops {
             (_, "") => Role::Member,
             _ => return Err(invalid("role", "only users and services have roles")),
         };
-        let lifetime = positive_duration("lifetime", request.lifetime)?.unwrap_or(DEFAULT_LIFETIME);
-        if lifetime > MAX_LIFETIME {
-            return Err(invalid("lifetime", "a token may last at most 3650 days"));
-        }
+        let lifetime = lifetime(request.lifetime)?;
         let (catalog, now) = (self.store.catalog(&tenant).await?, self.store.now());
         let (issued, kind) = match (&principal, request.enrol) {
             (_, false) => (self.key.tokens.issue((&tenant, &catalog), (&principal, role), now, lifetime), request.role),

@@ -26,6 +26,9 @@ service!(DaemonService {
     get_mission_history(GetMissionHistoryRequest) -> GetMissionHistoryResponse;
     status(StatusRequest) -> StatusResponse;
     subscribe(SubscribeRequest) -> BoxStream<SubscribeResponse>;
+    list_agents(ListAgentsRequest) -> ListAgentsResponse;
+    list_tools(ListToolsRequest) -> ListToolsResponse;
+    list_plugins(ListPluginsRequest) -> ListPluginsResponse;
     renew_capability_grant(RenewCapabilityGrantRequest) -> RenewCapabilityGrantResponse;
 }
     // These two need no token.

@@ -5,4 +5,5 @@ service!(TenantService {
     apply_mission(ApplyMissionRequest) -> ApplyMissionResponse;
     issue_token(IssueTokenRequest) -> IssueTokenResponse;
     validate_job(ValidateJobRequest) -> ValidateJobResponse;
+    add_member(AddMemberRequest) -> AddMemberResponse;
 });

@@ -134,6 +134,18 @@ pub fn input(job: JobId, input: &Input, sent_at: Timestamp) -> proto::Input {
     }
 }
 
+/// Likewise, of a turn that the job's node sends. `name` is unique within the job.
+pub fn node_input(origin: &engine::Origin, job: JobId, name: &str, sent_at: Timestamp) -> proto::Input {
+    proto::Input {
+        id: format!("{job}/{name}"),
+        job_id: job.to_string(),
+        sender: Some(principal(&origin.by)),
+        sent_at: Some(sent_at.into()),
+        kind: InputKind::Turn.into(),
+        ..Default::default()
+    }
+}
+
 /// What a delegation's result says of its job.
 pub fn job_outline(job: &proto::Job) -> Value {
     let word = |name: &str, prefix| name.trim_start_matches(prefix).trim_start_matches("UNSPECIFIED").to_lowercase();

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::job::{input, judgement, principal, pushed, reported, state};
+use super::job::{input, judgement, node_input, pushed, reported, state};
 use crate::{
     api::error::Result,
     engine::{Event, Job, NodeEvent, Note, Prompt, Run, Step, Text},
-    proto::gibson::job::v1::{self as proto, InputKind, JobEvent, JobEventKind, JobState},
+    proto::gibson::job::v1::{self as proto, JobEvent, JobEventKind, JobState},
     store::Store,
     types::{JobId, RunId, Timestamp},
 };
@@ -102,14 +102,7 @@ impl JobHistory {
             NodeEvent::Note(Note::Input(sent)) => vec![Entry::input(input(self.id, sent, at), Some(&sent.text))],
             NodeEvent::Queued(Step::Turn) if job.prompt == Prompt::Report && job.passes.len() > self.told_passes => {
                 self.told_passes = job.passes.len();
-                let report = proto::Input {
-                    id: format!("{}/report/{}", self.id, self.told_passes),
-                    job_id: self.id.to_string(),
-                    sender: Some(principal(&run.origin.by)),
-                    sent_at: Some(at.into()),
-                    kind: InputKind::Turn.into(),
-                    ..Default::default()
-                };
+                let report = node_input(&run.origin, self.id, &format!("report/{}", self.told_passes), at);
                 vec![Entry::input(report, job.passes.last().and_then(|pass| pass.judgement.text()))]
             }
             NodeEvent::Note(Note::Reported(said)) => vec![Entry::deliverable(reported(said))],

@@ -1,5 +1,6 @@
 //! The engine's and the store's types, as callers see them.
 
+pub mod answer;
 mod bank;
 mod event;
 pub mod finding;
@@ -7,6 +8,7 @@ mod graph;
 mod job;
 mod job_history;
 pub mod mission;
+pub mod payload;
 pub mod results;
 mod run;
 mod summary;
@@ -14,6 +16,6 @@ mod summary;
 pub use bank::{bank, member};
 pub use event::event;
 pub use graph::graph;
-pub use job::{connector, input, job, job_outline, part, principal, repository};
+pub use job::{connector, input, job, job_outline, node_input, part, principal, repository};
 pub use job_history::JobHistory;
 pub use run::{listed_run, node, output_bytes, output_json, run, world_json};

@@ -11,7 +11,7 @@ use crate::{
         server::connected,
         settings::{Settings, duration},
     },
-    proto::muster::IssueTokenRequest,
+    proto::muster::{AddMemberRequest, IssueTokenRequest},
     types::{Component, Name, Principal, Tenant},
 };
 
@@ -47,6 +47,14 @@ enum Subject {
         #[command(flatten)]
         terms: Terms,
     },
+    /// For a bank's member that someone else starts: adds the member, and prints its base grant
+    #[command(after_help = "Example:\n  muster token member fixers --json")]
+    Member {
+        /// Its name or id
+        bank: String,
+        #[command(flatten)]
+        terms: Terms,
+    },
 }
 
 #[derive(clap::Args)]
@@ -79,6 +87,7 @@ impl Token {
             Subject::Service(Caller { name, role, terms }) => (Principal::Service(name), role, terms),
             Subject::Component { component, terms, .. } => (Principal::Component(component), String::new(), terms),
             Subject::Worker { name, terms } => (Principal::Worker(name), String::new(), terms),
+            Subject::Member { bank, terms } => return add_member(settings, bank, terms).await,
         };
         let request = IssueTokenRequest {
             subject: subject.to_string(),
@@ -98,5 +107,29 @@ impl Token {
         } else {
             output::data(output::line(&issued.token))
         }
+    }
+}
+
+async fn add_member(settings: Settings, bank: String, terms: Terms) -> Result<()> {
+    let request = AddMemberRequest {
+        bank,
+        tenant: terms.tenant.map(|tenant| tenant.to_string()).unwrap_or_default(),
+        lifetime: Some(terms.expires.try_into()?),
+    };
+    let added = connected(settings, async |session| {
+        session.call(async |client| client.tenant().add_member(request.clone()).await).await
+    })
+    .await?;
+    let grant = added.grant.unwrap_or_default();
+    if terms.format.json {
+        output::json(&json!({
+            "token": grant.token,
+            "id": grant.token_id,
+            "member_id": added.member_id,
+            "bank_id": added.bank_id,
+            "expires_at": output::time(grant.expires_at),
+        }))
+    } else {
+        output::data(output::line(&grant.token))
     }
 }

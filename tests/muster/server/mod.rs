@@ -2,12 +2,15 @@
 
 mod access;
 mod banks;
+mod components;
 mod definitions;
 mod durability;
 mod enrolment;
 mod graphs;
 mod leases;
+mod members;
 mod missions;
+mod outsiders;
 mod permissions;
 mod replicas;
 mod results;

@@ -1,0 +1,236 @@
+//! What the store knows of components and members written by others, beyond what it knows of any worker.
+
+use std::{collections::HashMap, time::Duration};
+
+use sea_orm::{ColumnTrait, Condition, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, sea_query::Expr};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{
+    Error, Result, Store, dialect,
+    entity::{entity, member, worker},
+};
+use crate::{
+    engine::Queue,
+    types::{BankId, JobId, MemberId, Principal, RunId, Tenant, Timestamp, WorkerId},
+};
+
+/// How long a member that is not heard from stays listed.
+const REMEMBERED: Duration = Duration::from_hours(24);
+
+entity!(
+    /// A [`Profile`](super::Profile), as JSON. `bank` is a member's.
+    profile, "profiles" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub worker: Uuid,
+        pub bank: Option<Uuid>,
+        pub updated_at: i64,
+        pub body: Vec<u8>,
+    }
+);
+
+entity!(
+    /// The one stream that a member's inputs go to, on whichever replica.
+    input_stream, "input_streams" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub member: Uuid,
+        pub id: Uuid,
+        pub expires_at: i64,
+    }
+);
+
+entity!(
+    /// A way to find the jobs that a member has pulled. Whether it still has one is for the run to say.
+    holding, "holdings" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub member: Uuid,
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub job: Uuid,
+        pub run: Uuid,
+        pub begun: i64,
+    }
+);
+
+/// What an instance or a member has said of itself.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    pub version: String,
+    pub description: String,
+    pub endpoint: String,
+    pub capabilities: Vec<String>,
+    pub health: String,
+    /// A `gibson.bank.v1.MemberState`.
+    pub state: i32,
+}
+
+#[derive(Debug, Clone)]
+pub struct LiveWorker {
+    pub id: WorkerId,
+    pub queues: Vec<Queue>,
+    pub last_heard: Timestamp,
+    /// Muster's own workers have an empty one.
+    pub profile: Profile,
+}
+
+#[derive(Debug, Clone)]
+pub struct ExternalMember {
+    pub id: MemberId,
+    pub profile: Profile,
+    pub last_heard: Timestamp,
+    pub alive: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Holding {
+    pub job: JobId,
+    pub run: RunId,
+    /// The lease of the latest turn that the member is known to have received.
+    pub begun: u32,
+}
+
+impl profile::Model {
+    fn read(&self) -> Result<Profile> {
+        serde_json::from_slice(&self.body).map_err(Error::unreadable)
+    }
+}
+
+impl holding::Model {
+    fn read(self) -> Holding {
+        Holding { job: JobId(self.job), run: RunId(self.run), begun: self.begun.try_into().unwrap_or(0) }
+    }
+}
+
+impl Store {
+    pub async fn profile(&self, worker: WorkerId) -> Result<Option<Profile>> {
+        profile::Entity::find_by_id(worker.0).one(self.reader()).await?.map(|row| row.read()).transpose()
+    }
+
+    pub async fn put_profile(&self, worker: WorkerId, bank: Option<BankId>, profile: &Profile) -> Result<()> {
+        let body = serde_json::to_vec(profile).expect("a profile is plain JSON");
+        let row = profile::Model { worker: worker.0, bank: bank.map(|bank| bank.0), updated_at: self.now().0, body };
+        dialect::upsert(self.writer(), vec![row]).await
+    }
+
+    /// Whether this subject registered the instance, and it has not been forgotten since.
+    pub async fn knows_instance(&self, tenant: &Tenant, subject: &Principal, id: WorkerId) -> Result<bool> {
+        let row = worker::Entity::find_by_id(id.0).one(self.reader()).await?;
+        Ok(row.is_some_and(|row| {
+            let alive = row.expires_at >= self.now().0 || !self.clock.may_expire(self.settings.lease);
+            alive && row.tenant == **tenant && row.subject == subject.to_string()
+        }))
+    }
+
+    /// Muster's own and others', oldest first.
+    pub async fn live_workers(&self, tenant: &Tenant) -> Result<Vec<LiveWorker>> {
+        let live = worker::Entity::find().filter(worker::Column::Tenant.eq(&**tenant));
+        let live = live.filter(worker::Column::ExpiresAt.gte(self.now().0));
+        let ids = live.clone().select_only().column(worker::Column::Id).into_query();
+        let profiles = profile::Entity::find().filter(profile::Column::Worker.in_subquery(ids));
+        let profiles: HashMap<_, _> =
+            profiles.all(self.reader()).await?.into_iter().map(|row| (row.worker, row)).collect();
+        let workers = live.order_by_asc(worker::Column::Id).all(self.reader()).await?.into_iter().map(|row| {
+            Ok(LiveWorker {
+                id: WorkerId(row.id),
+                queues: row.queues.split(' ').filter_map(|queue| queue.parse().ok()).collect(),
+                last_heard: Timestamp(row.expires_at) - self.settings.lease,
+                profile: profiles.get(&row.id).map(|row| row.read()).transpose()?.unwrap_or_default(),
+            })
+        });
+        workers.collect()
+    }
+
+    /// Gives the member a place in its bank, unless it has one.
+    pub async fn seat_external_member(&self, bank: BankId, id: MemberId) -> Result<()> {
+        // Drawn from its id, so that two replicas that seat it at once agree, and above the places that workers fill.
+        let ordinal = i64::from(id.0.as_u64_pair().1 as u32 | 1 << 31);
+        if member::Entity::find_by_id((bank.0, ordinal)).one(self.reader()).await?.is_some() {
+            return Ok(());
+        }
+        let row = member::Model { bank: bank.0, ordinal, id: id.0, worker: id.0 };
+        dialect::insert_missing(self.writer(), vec![row]).await
+    }
+
+    /// Oldest first, with those that are silent.
+    pub async fn external_members(&self, bank: BankId) -> Result<Vec<ExternalMember>> {
+        let seated: HashMap<_, _> = self.members(bank).await?.into_iter().map(|member| (member.id, member)).collect();
+        let rows = profile::Entity::find().filter(profile::Column::Bank.eq(bank.0));
+        let members = rows.order_by_asc(profile::Column::Worker).all(self.reader()).await?.into_iter().map(|row| {
+            let seat = seated.get(&MemberId(row.worker));
+            Ok(ExternalMember {
+                id: MemberId(row.worker),
+                profile: row.read()?,
+                last_heard: seat.map_or(Timestamp(row.updated_at), |seat| seat.last_heartbeat),
+                alive: seat.is_some_and(|seat| seat.alive),
+            })
+        });
+        members.collect()
+    }
+
+    /// Makes or keeps `stream` the member's for `span`, unless another is. Returns whether it did.
+    pub async fn keep_stream(&self, member: MemberId, stream: Uuid, span: Duration) -> Result<bool> {
+        use input_stream::{Column, Entity, Model};
+        let now = self.now();
+        let free = Condition::any().add(Column::Id.eq(stream)).add(Column::ExpiresAt.lt(now.0));
+        let update = Entity::update_many().filter(Column::Member.eq(member.0)).filter(free);
+        let update = update.col_expr(Column::Id, Expr::value(stream));
+        let update = update.col_expr(Column::ExpiresAt, Expr::value((now + span).0));
+        if update.exec(self.writer()).await?.rows_affected > 0 {
+            return Ok(true);
+        }
+        let row = Model { member: member.0, id: stream, expires_at: (now + span).0 };
+        dialect::insert_missing(self.writer(), vec![row]).await?;
+        Ok(Entity::find_by_id(member.0).one(self.reader()).await?.is_some_and(|row| row.id == stream))
+    }
+
+    pub async fn end_stream(&self, member: MemberId, stream: Uuid) -> Result<()> {
+        let of_member = input_stream::Entity::delete_many().filter(input_stream::Column::Member.eq(member.0));
+        of_member.filter(input_stream::Column::Id.eq(stream)).exec(self.writer()).await?;
+        Ok(())
+    }
+
+    pub async fn hold(&self, member: MemberId, Holding { job, run, begun }: Holding) -> Result<()> {
+        let row = holding::Model { member: member.0, job: job.0, run: run.0, begun: begun.into() };
+        dialect::upsert(self.writer(), vec![row]).await
+    }
+
+    /// Oldest first.
+    pub async fn holdings(&self, member: MemberId) -> Result<Vec<Holding>> {
+        let rows = holding::Entity::find().filter(holding::Column::Member.eq(member.0));
+        let rows = rows.order_by_asc(holding::Column::Job).all(self.reader()).await?;
+        Ok(rows.into_iter().map(holding::Model::read).collect())
+    }
+
+    pub async fn holding(&self, member: MemberId, job: JobId) -> Result<Option<Holding>> {
+        Ok(holding::Entity::find_by_id((member.0, job.0)).one(self.reader()).await?.map(holding::Model::read))
+    }
+
+    /// Leaves the holding alone if the member has pulled the job again since it was read.
+    pub async fn let_go(&self, member: MemberId, held: Holding) -> Result<()> {
+        let row = holding::Entity::delete_by_id((member.0, held.job.0));
+        row.filter(holding::Column::Begun.eq(i64::from(held.begun))).exec(self.writer()).await?;
+        Ok(())
+    }
+
+    /// Drops what is kept about those that have long been silent.
+    pub(super) async fn forget_outsiders(&self, now: Timestamp) -> Result<()> {
+        let workers = worker::Entity::find().select_only().column(worker::Column::Id).into_query();
+        let of_no_more_use = Condition::any()
+            .add(profile::Column::Bank.is_null())
+            .add(profile::Column::UpdatedAt.lt((now - REMEMBERED).0));
+        let gone =
+            profile::Entity::find().filter(profile::Column::Worker.not_in_subquery(workers)).filter(of_no_more_use);
+        let gone = gone.select_only().column(profile::Column::Worker).limit(dialect::PER_STATEMENT as u64);
+        let gone: Vec<Uuid> = gone.into_tuple().all(self.reader()).await?;
+        if !gone.is_empty() {
+            let db = self.writer();
+            holding::Entity::delete_many().filter(holding::Column::Member.is_in(gone.clone())).exec(db).await?;
+            input_stream::Entity::delete_many()
+                .filter(input_stream::Column::Member.is_in(gone.clone()))
+                .exec(db)
+                .await?;
+            profile::Entity::delete_many().filter(profile::Column::Worker.is_in(gone)).exec(db).await?;
+        }
+        Ok(())
+    }
+}

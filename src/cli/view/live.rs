@@ -20,7 +20,7 @@ const MAX_ROWS: usize = 30;
 
 struct Row {
     node: Node,
-    /// The lines of its turns and passes.
+    /// The lines of its turns, passes and retries.
     details: Vec<String>,
 }
 
@@ -30,6 +30,8 @@ pub struct Live {
     pending: BTreeSet<usize>,
     active: BTreeSet<usize>,
     failures: usize,
+    /// The run's status, while that holds back its work.
+    held: Option<String>,
     id_width: usize,
     created_at: Option<prost_types::Timestamp>,
     /// Lines to print for good, above the next frame.
@@ -52,6 +54,7 @@ impl Live {
             pending: (0..run.nodes.len()).collect(),
             active: BTreeSet::new(),
             failures: 0,
+            held: None,
             id_width: node::id_width(&run.nodes),
             created_at: run.created_at,
             finished: vec![String::new()],
@@ -61,6 +64,9 @@ impl Live {
     }
 
     pub fn record(&mut self, event: &RunEvent) {
+        if event.node_id.is_empty() {
+            self.held = matches!(event.status.as_str(), "pending" | "paused").then(|| event.status.clone());
+        }
         let Some(&index) = self.index.get(&event.node_id) else { return };
         let row = &mut self.rows[index];
         row.node.status.clone_from(&event.status);
@@ -72,6 +78,7 @@ impl Live {
                 self.pending.remove(&index);
                 self.active.insert(index);
             }
+            "node.retrying" => row.details.push(node::retry(event)),
             "job.turn" => row.details.extend(node::turn(event)),
             "node.ended" => {
                 row.node.ended_at = event.time;
@@ -134,7 +141,7 @@ impl Live {
         self.frames += 1;
         let spinner = paint(SPINNER[self.frames % SPINNER.len()]).cyan().to_string();
         let (height, width) = Term::stderr().size();
-        let room = usize::from(height).saturating_sub(3).min(MAX_ROWS);
+        let room = usize::from(height).saturating_sub(4).min(MAX_ROWS);
         let shown: Vec<_> = self.active.iter().chain(&self.pending).take(room).collect();
         let details_each = (room - shown.len()) / self.active.len().max(1);
 
@@ -146,6 +153,8 @@ impl Live {
         }
         let elapsed = node::elapsed(self.created_at, None).unwrap_or_default();
         lines.extend([String::new(), format!("{}  {}", self.tally(), paint(elapsed).dim())]);
+        let held = |status| format!("  {} {status}, until `muster resume`", node::mark("paused"));
+        lines.extend(self.held.iter().map(held));
         // A line that wrapped would throw off the count of lines to erase.
         lines.iter().map(|line| truncate_str(line, usize::from(width).saturating_sub(1), "…").into_owned()).collect()
     }

@@ -110,6 +110,10 @@ pub fn turn(event: &RunEvent) -> Vec<String> {
     lines
 }
 
+pub fn retry(event: &RunEvent) -> String {
+    format!("      {} {}", paint("↻").yellow(), output::line(&event.message.replacen("waiting for ", "", 1)))
+}
+
 pub fn pass(pass: &Pass) -> Vec<String> {
     let (status, word) =
         if pass.passed { ("completed", paint("passed").green()) } else { ("failed", paint("failed").red()) };

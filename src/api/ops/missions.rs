@@ -228,7 +228,7 @@ impl Ops {
             registry_type: "embedded".to_owned(),
             registry_addr: self.address.to_string(),
             callback_addr: self.address.to_string(),
-            agent_count: 0,
+            agent_count: self.list_agents(caller, Default::default()).await?.agents.len() as i32,
             mission_count: count(false).await? as i32,
             active_mission_count: count(true).await? as i32,
         })

@@ -194,6 +194,8 @@ async fn runs_are_listed_by_pattern_and_status_and_numbered_within_their_name() 
     assert_eq!(history(9).await, []);
     let status = daemon.status(StatusRequest {}).await.unwrap().into_inner();
     assert_eq!((status.running, status.mission_count, status.active_mission_count), (true, 4, 3));
+    let _worker = tenant.worker().await;
+    assert_eq!((status.agent_count, daemon.status(StatusRequest {}).await.unwrap().into_inner().agent_count), (0, 1));
 }
 
 mod full {

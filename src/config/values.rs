@@ -129,8 +129,10 @@ pub fn location(text: &str, folder: &Path) -> Result<String, String> {
         return path_text(&path(text, folder)?);
     }
     let url = Url::parse(text).map_err(|error| format!("is not a valid URL: {error}"))?;
-    if url.password().is_some() {
-        return Err("must not hold a password; store it as a secret, and name that in `secret`".into());
+    if url.password().is_some() || !url.username().is_empty() {
+        return Err(
+            "must not hold a password or a user name; store the token as a secret, and name that in `secret`".into()
+        );
     }
     if url.query().is_some() || url.fragment().is_some() {
         return Err("must not have a `?` or `#` part, since a project's path is appended to it".into());

@@ -27,8 +27,10 @@ pub enum Location {
 pub enum Error {
     #[error("its url must be https://…, http://… or the absolute path of a folder, with no `..`, `?` or `#`")]
     Url,
-    #[error("its url holds a password; store that as a secret, and name it in the connector's `secret`")]
-    Password,
+    #[error(
+        "its url holds a user name or a password; store the token as a secret, and name it in the connector's `secret`"
+    )]
+    Credential,
     #[error("`{0}` is not a project: write a path such as `acme/api`, with no `..`")]
     Project(String),
     #[error(
@@ -78,7 +80,7 @@ impl Consent {
 impl Location {
     fn parse(text: &str) -> Result<Self, Error> {
         let path = match Url::parse(text) {
-            Ok(url) if url.password().is_some() => return Err(Error::Password),
+            Ok(url) if url.password().is_some() || !url.username().is_empty() => return Err(Error::Credential),
             Ok(url) if url.query().is_some() || url.fragment().is_some() => return Err(Error::Url),
             Ok(url) if matches!(url.scheme(), "https" | "http") => {
                 return Ok(Self::Http { url, addresses: Vec::new() });
@@ -187,6 +189,8 @@ mod tests {
         for url in ["ssh://git.example/a", "git@git.example:a", "ext::sh -c id", "git://git.example", "repos", "-u"] {
             assert!(matches!(consent("/").locate(url, "api").await, Err(Error::Url)), "{url}");
         }
-        assert!(matches!(consent("").locate("https://a:b@git.example", "api").await, Err(Error::Password)));
+        for url in ["https://a:b@git.example", "https://token@git.example"] {
+            assert!(matches!(consent("/").locate(url, "api").await, Err(Error::Credential)), "{url}");
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::OsStr,
     fs::File,
+    io,
     path::Path,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -12,7 +13,7 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{ChildStdout, Command},
+    process::{Child, ChildStdout, Command},
 };
 
 use super::{Error, Result};
@@ -28,6 +29,8 @@ pub struct Git {
     command: Command,
     settings: usize,
     input: Vec<u8>,
+    /// It runs in a [`Group`]. The user's own git does not, since it may have to ask at the terminal.
+    grouped: bool,
 }
 
 /// How git ended, and what was made of its stdout.
@@ -45,18 +48,14 @@ impl Git {
             command.env_remove(name);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        Self { command, settings: 0, input: Vec::new() }
+        Self { command, settings: 0, input: Vec::new(), grouped: false }
     }
 
     /// Git in `git_dir`, with nothing of this machine's configuration or this process's environment.
     pub fn at(git_dir: &Path) -> Self {
         let mut git = Self::as_user();
-        git.command.env_clear().current_dir("/").process_group(0);
-        #[cfg(target_os = "linux")]
-        // SAFETY: one system call, with no allocation.
-        unsafe {
-            git.command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
-        }
+        git.command.env_clear().current_dir("/");
+        git.grouped = true;
         git.inherit(&["PATH"])
             .env("GIT_DIR", git_dir)
             .env("LC_ALL", "C")
@@ -130,8 +129,12 @@ impl Git {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut child = self.command.spawn().map_err(|error| Error::Local(format!("cannot start git: {error}")))?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+        let unstarted = |error| Error::Local(format!("cannot start git: {error}"));
+        let group = self.grouped.then(Group::start).transpose().map_err(unstarted)?;
+        if let Some(group) = &group {
+            self.command.process_group(group.id.as_raw_nonzero().get());
+        }
+        let mut child = self.command.spawn().map_err(unstarted)?;
         let stdin = child.stdin.take();
         let stdout = child.stdout.take().expect("stdout is piped");
         let mut stderr = child.stderr.take().expect("stderr is piped");
@@ -153,7 +156,6 @@ impl Git {
             let (_, stdout, stderr) =
                 tokio::try_join!(write, read(BufReader::with_capacity(1 << 16, stdout)), complain)?;
             let status = child.wait().await?;
-            group.0 = None;
             Ok(Exit { status, stdout, stderr })
         };
         let late = |_| Error::Unreachable(format!("git did not end in {}", humantime::format_duration(TIME_LIMIT)));
@@ -189,13 +191,27 @@ impl<T> Exit<T> {
     }
 }
 
-/// Ends git's helpers along with it. Cleared once git is reaped, when its id could be given to another process.
-struct Group(Option<Pid>);
+/// A process group for git, its helpers and its hooks. All of them are killed when this is dropped, or when this process
+/// dies: the leader waits on a pipe that only we hold.
+struct Group {
+    id: Pid,
+    /// Not reaped while we hold it, so `id` cannot be given to another process.
+    _leader: Child,
+}
+
+impl Group {
+    fn start() -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"]).env_clear().current_dir("/");
+        let leader =
+            shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = leader.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
+        Ok(Self { id, _leader: leader })
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = rustix::process::kill_process_group(leader, Signal::KILL);
-        }
+        let _ = rustix::process::kill_process_group(self.id, Signal::KILL);
     }
 }

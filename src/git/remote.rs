@@ -38,6 +38,12 @@ const FINAL_ANSWERS: &[(&str, &str)] = &[
     ("rejected]", "it refused the branch"),
 ];
 
+const FINGERPRINT_DIGITS: usize = 32;
+
+/// Git passes none of our settings to the other end of a local transfer, so they are in its command. The worker's
+/// owner has agreed to the folder, whoever owns it; and a collection would detach itself, and outlive the worker.
+const LOCAL_END: &str = "git -c 'safe.directory=*' -c receive.autogc=false";
+
 pub struct Remote {
     location: String,
     http: Option<Http>,
@@ -57,8 +63,7 @@ impl Remote {
     /// If there are `addresses`, git connects to those and does not resolve the host again.
     pub fn http(url: &Url, token: &[u8], addresses: &[IpAddr]) -> Self {
         let token = token.trim_ascii();
-        let user = if url.username().is_empty() { "x-access-token" } else { url.username() };
-        let basic = || format!("Authorization: Basic {}", STANDARD.encode([user.as_bytes(), b":", token].concat()));
+        let basic = || format!("Authorization: Basic {}", STANDARD.encode([b"x-access-token:", token].concat()));
         let listed: Vec<_> =
             addresses.iter().map(|ip| if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }).collect();
         let pinned = url.domain().zip(url.port_or_known_default()).filter(|_| !listed.is_empty());
@@ -75,16 +80,23 @@ impl Remote {
         let mut hasher = blake3::Hasher::new();
         hasher.update(self.location.as_bytes()).update(b"\0");
         hasher.update(authorization.map_or("", |header| header.expose_secret()).as_bytes());
-        hasher.finalize().to_hex()[..32].to_owned()
+        hasher.finalize().to_hex()[..FINGERPRINT_DIGITS].to_owned()
+    }
+
+    pub fn is_fingerprint(name: &str) -> bool {
+        name.len() == FINGERPRINT_DIGITS && name.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
     }
 
     /// `git ARGS -- REMOTE`, allowed to speak to this remote and to no other.
     pub(super) fn git(&self, git_dir: &Path, args: &[&str]) -> Git {
-        let git = Git::at(git_dir).args(args).args(["--", &self.location]);
+        let git = Git::at(git_dir).args(args);
         let Some(http) = &self.http else {
-            return git.env("GIT_ALLOW_PROTOCOL", "file");
+            let end = if args.first() == Some(&"push") { "receive-pack" } else { "upload-pack" };
+            let end = format!("--{end}={LOCAL_END} {end}");
+            return git.args([&end, "--", &self.location]).env("GIT_ALLOW_PROTOCOL", "file");
         };
         let mut git = git
+            .args(["--", &self.location])
             .inherit(NETWORK_VARIABLES)
             .env("GIT_ALLOW_PROTOCOL", "https:http")
             .set("http.followRedirects", "false")

@@ -5,9 +5,11 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, File, Permissions},
     os::unix::fs::PermissionsExt,
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -28,10 +30,43 @@ use crate::{
     },
 };
 
+/// Saving a repository or the state may take as long as the turn could, within these bounds.
+const LEAST_TIME: Duration = Duration::from_mins(2);
+const MOST_TIME: Duration = Duration::from_mins(10);
+
 /// Why a turn's work cannot be kept, in words for the agent.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(String);
+#[error("{why}")]
+pub struct Refusal {
+    why: String,
+    /// The workspace is as the agent left it, and fit for another turn.
+    pub mendable: bool,
+}
+
+impl Refusal {
+    fn new(why: String) -> Self {
+        Self { why, mendable: false }
+    }
+
+    /// What the agent will find in its next turn.
+    pub fn outlook(&self) -> &'static str {
+        if self.mendable {
+            "Nothing of this turn is saved yet. Your files, your own commits and MUSTER_STATE are as you left them, so \
+             mend this and go on. If the job has moved to another worker, they are rolled back to the last turn that \
+             was saved, or to the start."
+        } else {
+            "Nothing of this turn is saved. Your files, commits and MUSTER_STATE are rolled back to the last turn that \
+             was saved, or to the start."
+        }
+    }
+}
+
+fn with_mendable(mut error: anyhow::Error, mendable: bool) -> anyhow::Error {
+    if let Some(refusal) = error.downcast_mut::<Refusal>() {
+        refusal.mendable = mendable;
+    }
+    error
+}
 
 struct Packer<'a> {
     attempt: &'a Attempt,
@@ -46,25 +81,35 @@ pub async fn save(
     turn: &Turn,
     branch: &str,
     identity: BTreeMap<String, String>,
+    turn_time: Duration,
     workspace: &Workspace,
 ) -> Result<(Vec<RepositoryHead>, Option<NewPart>)> {
     let scratch = attempt.shared.folders.scratch()?;
     // The agent can close its root, though it cannot replace it.
     fs::set_permissions(workspace.root(), Permissions::from_mode(0o700))?;
     let mut packer = Packer { attempt, policy: Policy { env: identity, ..workspace.policy() }, room: CHECKPOINT_BYTES };
+    packer.policy.limits.wall = turn_time.clamp(LEAST_TIME, MOST_TIME);
     let message = commit_message(turn, &attempt.secrets);
     let bundle = |checkout: &Checkout| scratch.path.join(format!("{}.bundle", checkout.name));
+    let has_state = !is_empty(&workspace.root().join(STATE));
+    let state_is_sound = fs::symlink_metadata(workspace.root().join(STATE)).is_ok_and(|state| state.is_dir());
     let mut heads = Vec::new();
     for checkout in &workspace.checkouts {
-        let head = packer.commit(checkout, branch, &message, &bundle(checkout)).await;
+        let head = match packer.commit(checkout, branch, &message, &bundle(checkout)).await {
+            // Otherwise what was refused would stay in a commit that the agent never made.
+            Err(error) if error.is::<Refusal>() && state_is_sound => {
+                Err(with_mendable(error, packer.undo(checkout, branch).await?))
+            }
+            head => head,
+        };
         heads.push(head.with_context(|| format!("the work in `{}` cannot be kept", checkout.name))?);
     }
     let archive = scratch.path.join("state.tar");
-    let has_state = !is_empty(&workspace.root().join(STATE));
     if has_state {
         // Without capabilities, tar can neither read a closed file nor fill a read-only folder.
         let script = r#"chmod -R u+rwX "$0" && exec tar -cf - -C "$0" ."#;
-        packer.pack(&["sh", "-c", script, STATE], &archive).await.context("MUSTER_STATE cannot be kept")?;
+        let packed = packer.pack(&["sh", "-c", script, STATE], &archive).await;
+        packed.map_err(|error| with_mendable(error, state_is_sound)).context("MUSTER_STATE cannot be kept")?;
     }
 
     let mut repositories = Vec::new();
@@ -94,22 +139,8 @@ pub async fn restore_state(attempt: &Attempt, part: &Part, workspace: &Workspace
 impl Packer<'_> {
     /// Commits and bundles one repository, checks the bundle as a verifier will, and returns its head.
     async fn commit(&mut self, checkout: &Checkout, branch: &str, message: &str, bundle: &Path) -> Result<CommitId> {
-        let (folder, base) = (format!("{WORK}/{}", checkout.name), &checkout.base);
-        // As an alias, since the sandbox shows the installation of the program that it starts, wherever that is.
-        let script = concat!("alias.save=!", include_str!("commit.sh"));
-        let argv = [
-            "git",
-            "--git-dir=/dev/null",
-            "-c",
-            script,
-            "save",
-            &folder,
-            branch,
-            base.as_str(),
-            Repo::config(base),
-            message,
-        ];
-        if self.pack(&argv, bundle).await? == 0 {
+        let base = &checkout.base;
+        if self.pack(&script("save", checkout, branch, message), bundle).await? == 0 {
             return Ok(base.clone());
         }
         let quarantine = self.attempt.shared.folders.scratch()?;
@@ -121,18 +152,24 @@ impl Packer<'_> {
             repo.search(&work, &self.attempt.secrets).await.map(|()| head)
         };
         checked.await.map_err(|error| match error {
-            git::Error::Refused(why) => Refusal(why).into(),
+            git::Error::Refused(why) => Refusal::new(why).into(),
             other => other.into(),
         })
     }
 
+    /// Takes back the worker's own commit, and returns whether git still works in the repository.
+    async fn undo(&self, checkout: &Checkout, branch: &str) -> Result<bool> {
+        let argv = script("undo", checkout, branch, "");
+        Ok(self.attempt.run(&self.policy, &argv, Stdin::Empty, Stdout::Tail { keep: 0 }).await?.ending.success())
+    }
+
     /// Runs `argv` with its stdout in `path`, and returns how much that is.
-    async fn pack(&mut self, argv: &[&str], path: &Path) -> Result<u64> {
+    async fn pack(&mut self, argv: &[impl AsRef<OsStr>], path: &Path) -> Result<u64> {
         let stdout = Stdout::File { file: File::create(path)?, limit: self.room };
         let finished = self.attempt.run(&self.policy, argv, Stdin::Empty, stdout).await?;
         if !finished.ending.success() {
             let secrets = &self.attempt.secrets;
-            bail!(Refusal(match finished.ending {
+            bail!(Refusal::new(match finished.ending {
                 Ending::OutputLimit =>
                     format!("it is past the limit of a checkpoint, {} MiB", CHECKPOINT_BYTES / MIB as u64),
                 Ending::Exited(_) if !finished.stderr.is_empty() => {
@@ -145,6 +182,15 @@ impl Packer<'_> {
         self.room = self.room.saturating_sub(size);
         Ok(size)
     }
+}
+
+/// The command that runs `commit.sh`.
+fn script(action: &str, checkout: &Checkout, branch: &str, message: &str) -> Vec<String> {
+    let (folder, base) = (format!("{WORK}/{}", checkout.name), &checkout.base);
+    // As an alias, since the sandbox shows the installation of the program that it starts, wherever that is.
+    let git = ["git", "--git-dir=/dev/null", "-c", concat!("alias.script=!", include_str!("commit.sh")), "script"];
+    let arguments = [action, &folder, branch, base.as_str(), Repo::config(base), message];
+    git.into_iter().chain(arguments).map(str::to_owned).collect()
 }
 
 /// Looks without following a link. No process of the agent is left to swap one in.

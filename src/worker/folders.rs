@@ -16,7 +16,7 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use crate::types::WorkerId;
+use crate::{git::Remote, types::WorkerId};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 /// How long an unused mirror is kept for the next run.
@@ -77,7 +77,8 @@ impl Folders {
         let is_unwanted = |path: &Path| {
             let unused =
                 fs::metadata(path).and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
-            unused.is_some_and(|unused| unused > MIRROR_LIFE) || !path.join("HEAD").exists()
+            let is_mirror = path.file_name().is_some_and(|name| Remote::is_fingerprint(&name.to_string_lossy()));
+            is_mirror && (unused.is_some_and(|unused| unused > MIRROR_LIFE) || !path.join("HEAD").exists())
         };
         loop {
             if let Err(error) = self.sweep(&self.workers, is_worker).and(self.sweep(&self.mirrors, is_unwanted)) {
@@ -90,8 +91,12 @@ impl Folders {
     fn sweep(&self, parent: &Path, may_go: impl Fn(&Path) -> bool) -> io::Result<()> {
         let _parent = lock(parent)?;
         for entry in fs::read_dir(parent)? {
-            let path = entry?.path();
-            if may_go(&path) && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            let entry = entry?;
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && may_go(&path)
+                && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok())
+            {
                 // Moving it here is instant, and makes it ours if we die while removing it.
                 fs::rename(&path, &self.unmade_scratch().path)?;
             }

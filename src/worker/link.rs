@@ -31,7 +31,7 @@ pub const REDIAL: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// A stream that ends sooner than this does not reset the pauses.
 const SETTLED: Duration = Duration::from_secs(1);
-/// How long a stopping worker waits for its results to be acknowledged.
+/// How long a stopping worker tries to hand its work back, to this server or the next.
 const FAREWELL: Duration = Duration::from_secs(3);
 
 pub struct Link {
@@ -80,7 +80,11 @@ impl Link {
 
     /// Serves until it is stopped, or refused. Either way, no attempt is left running.
     pub async fn run(mut self) -> Result<()> {
-        let ended = self.redial().await;
+        let stop = self.stop.clone();
+        let ended = tokio::select! {
+            ended = self.redial() => ended,
+            () = stop.cancelled().then(|()| time::sleep(FAREWELL)) => Ok(()),
+        };
         self.stop.cancel();
         while self.running.join_next().await.is_some() {}
         ended
@@ -108,13 +112,11 @@ impl Link {
                 }
                 _ => {}
             }
-            if self.stop.run_until_cancelled(time::sleep(pauses.next().unwrap_or_default())).await.is_none() {
-                return Ok(());
-            }
+            time::sleep(pauses.next().unwrap_or_default()).await;
         }
     }
 
-    /// Serves one stream. `Ok` means that the worker was stopped.
+    /// Serves one stream. `Ok` means that the worker was stopped, and that the server has taken its work back.
     async fn serve(
         &mut self,
         session: &mut Session,
@@ -123,22 +125,14 @@ impl Link {
         let hello = Request::Hello(Hello { held: self.list_held(), ..self.hello.clone() });
         let _ = session.requests.send(LinkRequest { message: Some(hello) });
         let (mut client, stop) = (self.shared.client.worker(), self.stop.clone());
-        let Some(opened) = stop.run_until_cancelled(client.link(UnboundedReceiverStream::new(outgoing))).await else {
-            return Ok(());
-        };
-        let mut responses = opened?.into_inner();
+        let mut responses = client.link(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
 
         let mut stopping = pin!(stop.cancelled().fuse());
-        let mut farewell = pin!(async {
-            stop.cancelled().await;
-            time::sleep(FAREWELL).await;
-        });
-        while !(stopping.is_terminated() && self.held.is_empty()) {
+        while !(stopping.is_terminated() && session.heartbeat.is_some() && self.held.is_empty()) {
             tokio::select! {
                 // The goodbye goes before the results that it causes, or their work could come straight back.
                 biased;
                 () = &mut stopping => session.send(Request::Goodbye(Goodbye {})),
-                () = &mut farewell => return Ok(()),
                 () = session.heartbeat_due() => {
                     session.send(Request::Heartbeat(Heartbeat { held: self.list_held(), kept_jobs: self.shared.kept.jobs() }));
                 }
@@ -151,8 +145,7 @@ impl Link {
         }
         // Closing our side and waiting for the server's makes sure that the goodbye was read.
         session.requests = mpsc::unbounded_channel().0;
-        let closed = async { while let Ok(Some(_)) = responses.message().await {} };
-        let _ = time::timeout(FAREWELL / 10, closed).await;
+        while responses.message().await?.is_some() {}
         Ok(())
     }
 

@@ -23,12 +23,29 @@ use crate::{
     types::JobId,
 };
 
-/// By job, the workspace of its last turn here, and that turn's work id.
+/// By job, the workspace of its last turn here.
 #[derive(Default)]
-pub struct KeptCheckouts(Mutex<HashMap<String, (String, Workspace)>>);
+pub struct KeptCheckouts(Mutex<HashMap<String, Kept>>);
+
+struct Kept {
+    workspace: Workspace,
+    /// The work id of the turn that left it.
+    left_by: String,
+    /// If that turn was refused, its number and the work id of the checkpoint that it began at.
+    refused: Option<(u32, String)>,
+}
+
+impl Kept {
+    fn suits(&self, turn: &Turn) -> bool {
+        match &self.refused {
+            None => self.left_by == turn.resumes,
+            Some((number, resumed)) => number + 1 == turn.number && *resumed == turn.resumes,
+        }
+    }
+}
 
 impl KeptCheckouts {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, (String, Workspace)>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Kept>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -41,12 +58,12 @@ impl KeptCheckouts {
     }
 
     pub fn drop_left_by(&self, work_id: &str) {
-        self.lock().retain(|_, (left_by, _)| left_by != work_id);
+        self.lock().retain(|_, kept| kept.left_by != work_id);
     }
 
     /// A workspace that any other turn left does not match the checkpoint, and is dropped.
     fn resume(&self, turn: &Turn) -> Option<Workspace> {
-        self.lock().remove(&turn.job_id).filter(|(left_by, _)| *left_by == turn.resumes).map(|(_, workspace)| workspace)
+        self.lock().remove(&turn.job_id).filter(|kept| kept.suits(turn)).map(|kept| kept.workspace)
     }
 }
 
@@ -67,14 +84,22 @@ pub async fn take(attempt: &Attempt, turn: Turn) -> Result<TurnResult> {
     }
 
     let identity = policy.env.into_iter().filter(|(name, _)| IDENTITY.iter().any(|(known, _)| known == name)).collect();
-    match checkpoint::save(attempt, &turn, &branch, identity, &workspace).await {
+    let refused = match checkpoint::save(attempt, &turn, &branch, identity, agent.program.timeout, &workspace).await {
         Ok(saved) => {
             (result.repositories, result.state) = saved;
-            shared.kept.lock().insert(turn.job_id, (attempt.assignment.work_id.clone(), workspace));
+            None
         }
-        Err(error) if error.is::<Refusal>() => result.refusal = attempt.secrets.mask(format!("{error:#}").as_bytes()),
-        Err(error) => return Err(error),
-    }
+        Err(error) => {
+            let Some(refusal) = error.downcast_ref::<Refusal>() else { return Err(error) };
+            let why = attempt.secrets.mask(format!("{error:#}").as_bytes());
+            result.refusal = format!("{}\n\n{}", why.trim_end(), refusal.outlook());
+            if !refusal.mendable {
+                return Ok(result);
+            }
+            Some((turn.number, turn.resumes))
+        }
+    };
+    shared.kept.lock().insert(turn.job_id, Kept { workspace, left_by: attempt.assignment.work_id.clone(), refused });
     Ok(result)
 }
 

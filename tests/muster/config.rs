@@ -145,9 +145,10 @@ url = "ssh://example.com"
 #[test]
 fn a_secret_written_in_the_file_is_refused_and_not_repeated() {
     let source = "[connectors.c]\nkind = 'git'\nurl = 'https://me:hunter-2@example.com'\n\
+                  [connectors.d]\nkind = 'git'\nurl = 'https://hunter-2@example.com'\n\
                   [secrets]\na = 'hunter-2'\nb = { env = 'hunter-2' }";
     let problems = load(source).unwrap_err();
-    assert_eq!(problems.len(), 3, "{problems:#?}");
+    assert_eq!(problems.len(), 4, "{problems:#?}");
     assert!(problems[0].contains("`secret`") && !problems.concat().contains("hunter"), "{problems:#?}");
 }
 

@@ -43,6 +43,7 @@ probes! {
     files::home_and_temp_are_private_and_end_with_the_command,
     files::the_environment_is_only_what_the_policy_says,
     files::a_program_brings_its_interpreter_and_nothing_else,
+    files::a_projects_script_does_not_bring_the_project,
     files::a_script_in_the_root_cannot_widen_the_view,
     files::toolchain_folders_are_found_through_home,
     files::git_commits_and_bundles,

@@ -76,11 +76,14 @@ fn put_connector(edit: &mut Edit, config: &muster::ConnectorConfig) -> Result<()
     let name: Name = parse("connectors.name", &config.name)?;
     let field = |field: &str| format!("connectors.{name}.{field}");
     let usable = match url::Url::parse(&config.url) {
-        Ok(url) => matches!(url.scheme(), "https" | "http") && url.password().is_none(),
+        Ok(url) => matches!(url.scheme(), "https" | "http") && url.password().is_none() && url.username().is_empty(),
         Err(_) => config.url.starts_with('/'),
     };
     if !usable {
-        return Err(invalid(&field("url"), "use an https or http URL without a password, or a folder's absolute path"));
+        return Err(invalid(
+            &field("url"),
+            "use an https or http URL without a password or a user name, or a folder's absolute path",
+        ));
     }
     let connector = Connector {
         kind: config.kind.parse().map_err(|_| invalid(&field("kind"), "use git, github, gitlab or gitea"))?,

@@ -80,7 +80,8 @@ impl Session {
         };
         apply_config(self, &config).await?;
         if work && !(config.tools.is_empty() && config.agents.is_empty()) {
-            self.start_worker(config, client).await?;
+            let sandbox = self.start_worker(config, client).await?;
+            output::note(format!("tools and agents run in the {sandbox} sandbox"));
         }
         Ok(())
     }

@@ -184,6 +184,7 @@ impl Session {
 
     /// Returns once the server has welcomed the worker, with the name of its sandbox.
     pub async fn start_worker(&mut self, config: Config, client: Client) -> Result<&'static str> {
+        check_paths(&config)?;
         let DataFolder { path, key_file } = DataFolder::open(&self.settings)?;
         let options = worker::Options { config, client, folder: path.join("work"), hidden: vec![path, key_file] };
         let mut starting = pin!(Worker::start(options));
@@ -209,9 +210,13 @@ impl Session {
     }
 
     /// The worker goes first, to hand its work back while there is a server to take it.
-    pub async fn close(self) {
-        if let Some(worker) = self.worker {
-            worker.shutdown().await;
+    pub async fn close(mut self) {
+        if let Some(worker) = self.worker.take() {
+            let mut stopping = pin!(worker.shutdown());
+            // Another command's server may have just ended. The work then goes to the next, which may be our own.
+            while timeout(RETRY, &mut stopping).await.is_err() {
+                self.locate().await.ok();
+            }
         }
         if let Link::Folder(locator) = self.link
             && let Some(host) = locator.host
@@ -219,6 +224,18 @@ impl Session {
             host.stop().await;
         }
     }
+}
+
+/// Otherwise a verifier's missing file would show only once a turn had been paid for.
+fn check_paths(config: &Config) -> Result<()> {
+    let tools = config.tools.iter().map(|(name, tool)| ("tool", name, &tool.program));
+    let agents = config.agents.iter().map(|(name, agent)| ("agent", name, &agent.program));
+    for (kind, name, program) in tools.chain(agents) {
+        for path in &program.read {
+            path.metadata().map_err(|error| usage(format!("{kind} `{name}` needs {}: {error}", path.display())))?;
+        }
+    }
+    Ok(())
 }
 
 fn status_cause(status: &Status) -> String {

@@ -117,7 +117,7 @@ impl Finder<'_> {
             }
         }
         if !self.view.shows(folder) {
-            for part in installation(folder, self.view.home()) {
+            for part in installation(folder, self.view.home(), is_native(file)) {
                 self.view.allow(&part);
             }
         }
@@ -129,8 +129,9 @@ impl Finder<'_> {
     }
 }
 
-/// What the programs in `folder` need beside themselves.
-fn installation(folder: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+/// What the programs in `folder` need beside themselves. Any project may keep a script in its `bin`, so one that is not
+/// `native` brings only what is plainly an installation. An interpreter in the same prefix brings that on its own.
+fn installation(folder: &Path, home: Option<&Path>, native: bool) -> Vec<PathBuf> {
     if let Some(modules) = folder.ancestors().filter(|above| above.ends_with("node_modules")).last() {
         return vec![modules.to_owned()];
     }
@@ -145,12 +146,29 @@ fn installation(folder: &Path, home: Option<&Path>) -> Vec<PathBuf> {
     } else if folder.ends_with("shims") || programs && INSTALLATION_MARKS.iter().any(|mark| prefix.join(mark).exists())
     {
         let base = venv_base(prefix).filter(|base| !base.join("../pyvenv.cfg").exists());
-        base.into_iter().flat_map(|base| installation(&base, home)).chain([prefix.to_owned()]).collect()
-    } else if programs {
+        base.into_iter().flat_map(|base| installation(&base, home, true)).chain([prefix.to_owned()]).collect()
+    } else if programs && (native || holds_packages(&prefix.join("lib"))) {
         INSTALLATION_PARTS.iter().map(|part| prefix.join(part)).chain([folder.to_owned()]).collect()
     } else {
         vec![]
     }
+}
+
+fn is_native(program: &Path) -> bool {
+    let mut magic = [0; 4];
+    // A program that may be run but not read cannot be a script.
+    File::open(program).map_or(true, |mut file| file.read_exact(&mut magic).is_ok() && magic == *b"\x7fELF")
+}
+
+/// Whether `npm --global` or `pip --prefix` has installed to `lib`, or it is that of a Java program such as Gradle.
+fn holds_packages(lib: &Path) -> bool {
+    let mut entries = fs::read_dir(lib).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_package = |path: PathBuf| {
+        path.ends_with("node_modules")
+            || path.join("site-packages").is_dir()
+            || path.extension() == Some("jar".as_ref())
+    };
+    !lib.with_file_name(".git").exists() && entries.any(is_package)
 }
 
 /// The `bin` folder of the Python that a venv was made from.

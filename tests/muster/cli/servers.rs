@@ -22,8 +22,8 @@ fn assert_never_dialled(listener: &TcpListener) {
 #[tokio::test]
 async fn commands_that_race_to_start_a_server_all_work() {
     let (mut project, _) = scan_fix_verify().await;
-    // A worker that ends together with its server cannot hand its work back, which then waits out a lease.
-    project.env.insert("MUSTER_LEASE", "3s".into());
+    // Far longer than the test may take, so each worker must hand its work back.
+    project.env.insert("MUSTER_LEASE", "1h".into());
     let run = ["run", "scan.yaml", "--var", "word=w"];
     let commands = [&["runs"][..], &run, &["bank", "list"], &run, &["token", "worker", "w"], &run, &["runs"]];
     for finished in join_all(commands.map(|args| project.muster(args))).await {
@@ -156,6 +156,27 @@ async fn serve_waits_for_a_command_that_holds_the_folder_and_then_finishes_its_r
     run.signal(Signal::TERM);
     run.finish().await.exits(143);
     serve.says("listening on").await;
+    project.open_gate("second-turn");
+    assert_pushed_after_two_passes(&project.muster(&["watch", &id, "--json"]).await.exits(0).json(), &upstream);
+}
+
+#[tokio::test]
+async fn a_worker_that_stops_just_after_its_server_still_hands_its_work_back() {
+    let (mut project, upstream) = scan_fix_verify().await;
+    project.env.insert("MUSTER_LEASE", "1h".into());
+    project.write("host.toml", "[tools.scanner]\ncommand = ['sleep', '600']");
+    let mut host = project.spawn(&["run", "scan.yaml", "--var", "word=w", "--config", "host.toml"]);
+    host.says("  run ").await;
+    let mut guest = project.spawn(&["run", "mission.yaml"]);
+    let id = guest.says("  run ").await;
+    guest.says("turn 2").await;
+
+    guest.signal(Signal::STOP);
+    host.signal(Signal::TERM);
+    host.finish().await.exits(143);
+    guest.signal(Signal::TERM);
+    guest.signal(Signal::CONT);
+    guest.finish().await.exits(143);
     project.open_gate("second-turn");
     assert_pushed_after_two_passes(&project.muster(&["watch", &id, "--json"]).await.exits(0).json(), &upstream);
 }

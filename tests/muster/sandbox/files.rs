@@ -118,7 +118,7 @@ pub async fn a_program_brings_its_interpreter_and_nothing_else(rig: Rig) {
     let tool =
         "#!/usr/bin/env lang\nfor f in tools/lib/data tools/.env diary .local/bin/other; do cat $REAL/$f; done; :\n";
     rig.script("home/tools/bin/tool", tool);
-    for name in ["tools/lib/data", "tools/.env", "diary", ".local/bin/other"] {
+    for name in ["tools/lib/data", "tools/lib/tool.jar", "tools/.env", "diary", ".local/bin/other"] {
         rig.write(&format!("home/{name}"), name);
     }
     symlink("../../tools/bin/tool", rig.top.join("home/.local/bin/tool")).unwrap();
@@ -127,6 +127,13 @@ pub async fn a_program_brings_its_interpreter_and_nothing_else(rig: Rig) {
     let mut rig = rig;
     rig.policy.env.insert("REAL".into(), home);
     assert_eq!(stdout_of(rig.exec(&["tool"]).await.unwrap()), "standard library\ntools/lib/data");
+}
+
+pub async fn a_projects_script_does_not_bring_the_project(rig: Rig) {
+    let files =
+        ["project/lib/private", "project/bin/other"].map(|name| rig.write(name, "private").display().to_string());
+    let script = rig.script("project/bin/agent.sh", &format!("#!/bin/sh\ncat {}; echo ran\n", files.join(" ")));
+    assert_eq!(stdout_of(rig.exec(&[script.to_str().unwrap()]).await.unwrap()), "ran\n");
 }
 
 pub async fn a_script_in_the_root_cannot_widen_the_view(rig: Rig) {

@@ -4,7 +4,10 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use musterd::git::{Mirror, Remote};
+use musterd::{
+    git::{Mirror, Remote},
+    proto::muster::{ApplyConfigRequest, ConnectorConfig},
+};
 use serde_json::{Map, json};
 
 use super::{
@@ -50,16 +53,16 @@ async fn the_token_reaches_its_forge_and_no_argument_file_or_agent() {
 }
 
 #[tokio::test]
-async fn git_connects_to_the_address_that_was_checked_as_the_urls_user() {
+async fn git_connects_to_the_address_that_was_checked() {
     let job = Job::new("").await;
     let forge = Forge::serve(job.project.path("upstream"), |_| None).await;
     // No resolver knows this name.
-    let url = format!("{}/acme/api", forge.url.replace("127.0.0.1", "oauth2@forge.invalid")).parse().unwrap();
+    let url = format!("{}/acme/api", forge.url.replace("127.0.0.1", "forge.invalid")).parse().unwrap();
     let remote = Remote::http(&url, TOKEN.as_bytes(), &[[127, 0, 0, 1].into()]);
     let folder = tempfile::tempdir().unwrap();
     let tip = Mirror::new(folder.path().into()).tip(&remote, "main").await.unwrap();
     assert_eq!(tip.as_str(), job.upstream.git(&["rev-parse", "main"]));
-    assert_eq!(forge.requests()[0].authorization, format!("Basic {}", STANDARD.encode(format!("oauth2:{TOKEN}"))));
+    assert_eq!(forge.requests()[0].authorization, format!("Basic {}", basic()));
 }
 
 #[tokio::test]
@@ -160,4 +163,49 @@ async fn thirty_two_jobs_start_at_once_on_one_repository_and_share_fetches() {
     job.project.open_gate("go");
     job.project.muster(&["watch", &run]).await.exits(0);
     assert_eq!(job.upstream.branches().len(), 33);
+}
+
+#[tokio::test]
+async fn a_folder_of_another_user_is_fetched_from_and_pushed_to() {
+    let mut job = Job::new("echo 42 > answer").await;
+    // Only root could give the folder away, so git is told to act as if it had.
+    let git = which::which("git").unwrap();
+    job.project.script("wrapper/git", &format!("GIT_TEST_ASSUME_DIFFERENT_OWNER=1 exec '{}' \"$@\"", git.display()));
+    let path = format!("{}:{}", job.project.path("wrapper").display(), job.project.env["PATH"].display());
+    job.project.env.insert("PATH", path.into());
+    job.assert_delivered(&job.run().await, 1);
+}
+
+#[tokio::test]
+async fn a_stalled_fetch_or_hook_ends_with_a_killed_worker() {
+    let job = Job::new("echo 42 > answer").await;
+    let word = uuid::Uuid::now_v7().to_string();
+    job.project.script("upstream/acme/api/hooks/pre-receive", &format!("sh -c 'sleep 150; :' {word}"));
+    let mut server = job.project.serve(&[]).await;
+    job.start().await;
+    super::until("the hook", || in_arguments(&word)).await;
+    server.kill().await;
+    super::until("the hook to end", || !in_arguments(&word)).await;
+
+    let job = Job::new("").await;
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    job.configure(r#"url = "upstream""#, &format!("url = 'http://{}/{word}'", silent.local_addr().unwrap()));
+    let mut server = job.project.serve(&[]).await;
+    job.start().await;
+    let _connection = crate::support::in_time("git's call", silent.accept()).await.unwrap();
+    assert!(in_arguments(&word));
+    server.kill().await;
+    super::until("git's helper to end", || !in_arguments(&word)).await;
+}
+
+#[tokio::test]
+async fn the_server_refuses_a_url_that_holds_a_credential() {
+    let job = Job::new("").await;
+    let server = job.project.serve(&[]).await;
+    for url in [format!("https://{TOKEN}@git.example"), format!("https://:{TOKEN}@git.example")] {
+        let connector = ConnectorConfig { name: "leaky".into(), kind: "git".into(), url, ..Default::default() };
+        let request = ApplyConfigRequest { connectors: vec![connector], ..Default::default() };
+        let refusal = server.client().tenant().apply_config(request).await.unwrap_err();
+        assert!(refusal.message().contains("user name") && !refusal.message().contains(TOKEN), "{refusal}");
+    }
 }

@@ -160,3 +160,33 @@ async fn workers_killed_at_any_step_leave_no_checkout_and_one_branch_per_job() {
         assert_eq!((job.worker_folders(), job.upstream.branches().len()), (0, step + 1));
     }
 }
+
+#[tokio::test]
+async fn the_sweep_takes_only_what_muster_made() {
+    let job = Job::new("echo 42 > answer").await;
+    let mirrors = job.project.data_dir().join("work/mirrors");
+    let (unfilled, kept) =
+        (mirrors.join("0".repeat(32)), ["notes", "photos/cat", &"1".repeat(32)].map(|name| mirrors.join(name)));
+    for folder in [&unfilled, &mirrors.join("photos")] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    kept.iter().for_each(|file| fs::write(file, "mine").unwrap());
+    job.assert_delivered(&job.run().await, 1);
+    assert!(!unfilled.exists() && kept.iter().all(|file| file.exists()));
+}
+
+#[tokio::test]
+async fn a_worker_names_its_sandbox_and_refuses_a_missing_path_before_any_turn() {
+    let job = Job::new("echo 42 > answer").await;
+    job.project.write("mission.json", job.mission.to_string());
+    let run = job.project.muster(&["run", "mission.json"]).await.exits(0);
+    assert_eq!(run.stderr.matches(" sandbox\n").count(), 1);
+
+    fs::remove_file(job.project.path("check.sh")).unwrap();
+    let refusal = format!("tool `check` needs {}", job.project.path("check.sh").display());
+    job.project.muster(&["run", "mission.json"]).await.exits(2).said(&refusal);
+    job.project.script("check.sh", "true");
+    job.configure("./agent.sh\"]\nread = [\"gates", "./agent.sh\"]\nread = [\"absent");
+    job.project.muster(&["serve", "--listen", "127.0.0.1:0"]).await.exits(2).said("agent `fixer` needs").said("absent");
+    assert_eq!(job.project.muster(&["runs", "--json"]).await.json().as_array().unwrap().len(), 1);
+}

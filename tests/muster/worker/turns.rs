@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::{Job, SECRET, assert_says, repository};
+use crate::support::Upstream;
 
 #[tokio::test]
 async fn an_agent_keeps_its_checkout_and_state_from_turn_to_turn() {
@@ -55,16 +56,12 @@ async fn a_turn_with_no_commit_is_normal_and_delivers_nothing() {
 }
 
 #[tokio::test]
-async fn work_that_cannot_be_kept_fails_its_pass_and_the_agent_starts_again() {
+async fn a_damaged_repository_fails_its_pass_and_the_agent_starts_again() {
     for (damage, words) in [
-        ("git commit -qa --amend -m Rewritten", "does not descend from the base"),
         ("rm -rf .git", ".git folder is gone"),
         ("echo nonsense > .git/HEAD", "not a git repository"),
         ("cd ..; rm -rf api; ln -s / api", ".git folder is gone"),
-        (
-            "echo $MUSTER_CREDENTIAL_CI_TOKEN > key; git add key; git commit -qm Key; git rm -q key",
-            "is in a committed version of",
-        ),
+        ("rm .git/HEAD; mkfifo .git/HEAD", "not a git repository"),
     ] {
         let job = Job::new(&format!(
             "if [ $MUSTER_TURN = 1 ]; then touch spoilt; {damage}; else grep -qF '{words}'; echo 42 > answer; fi"
@@ -73,6 +70,7 @@ async fn work_that_cannot_be_kept_fails_its_pass_and_the_agent_starts_again() {
         let node = job.run().await;
         let branch = job.assert_delivered(&node, 2);
         assert_says(&node["output"]["attempts"][0], words);
+        assert_says(&node["output"]["attempts"][0], "MUSTER_STATE are rolled back");
         assert_eq!(job.upstream.git(&["diff", "--name-only", "main", &branch]), "answer");
     }
 }
@@ -134,4 +132,62 @@ async fn a_credential_is_masked_in_all_that_a_turn_sends_back() {
     assert_eq!(server.event(&run, |event| event.r#type == "job.turn").await.reply.trim(), "key ***");
     let watched = job.project.muster(&["watch", &run, "--json"]).await.exits(1);
     assert!(!format!("{watched:?}").contains(SECRET));
+}
+
+#[tokio::test]
+async fn after_a_slip_the_agent_is_told_and_mends_it_with_nothing_lost() {
+    let key = "echo $MUSTER_CREDENTIAL_CI_TOKEN > .env";
+    let committed = format!("{key}; git add .env; git commit -qm Key; git rm -q .env");
+    for (slip, words, mend) in [
+        ("git init -q sub; touch sub/file", "sub/", "rm -rf sub"),
+        (key, "is in a committed version of", "echo .env >> .git/info/exclude"),
+        (&committed, "is in a committed version of", "git reset -q origin"),
+        ("git commit -qa --amend -m Rewritten", "does not descend from the base", "git reset -q origin"),
+    ] {
+        let job = Job::new(&format!(
+            r#"case $MUSTER_TURN in
+                 1) echo 42 > answer; touch "$MUSTER_STATE/notes"; {slip} ;;
+                 2) grep -q 'as you left them'; test -e "$MUSTER_STATE/notes"; {mend} ;;
+               esac"#
+        ))
+        .await;
+        let node = job.run().await;
+        let branch = job.assert_delivered(&node, 2);
+        assert_says(&node["output"]["attempts"][0], words);
+        assert_eq!(job.upstream.git(&["diff", "--name-only", "main", &branch]), "answer");
+    }
+}
+
+#[tokio::test]
+async fn closed_files_and_folders_and_pipes_cost_no_pass() {
+    let agent = "echo 42 > answer; mkdir -p a/b; echo in > a/b/c; mkfifo a/.gitignore; chmod 0 answer a/b/c a/b a .";
+    let job = Job::new(agent).await;
+    assert_eq!(job.show(&job.assert_delivered(&job.run().await, 1), "a/b/c"), "in");
+}
+
+/// Its base has files with line endings that a later `.gitattributes` would convert.
+async fn job_with_unnormalised_files(agent: &str) -> Job {
+    let job = Job::new(agent).await;
+    let files = [("tests/dos.txt", "a\r\nb\r\n"), ("tests/\"é\" .txt", "a\r\n"), ("tests/mixed.bat", "a\r\nb\n")];
+    let seed = job.project.upstream("seed", &[&files[..], &[("edited.txt", "a\r\n")]].concat());
+    let clone = job.project.path("clone");
+    seed.git(&["clone", ".", clone.to_str().unwrap()]);
+    job.project.write("clone/.gitattributes", "*.txt text\n*.bat text eol=crlf\n");
+    Upstream::git_in(&clone, &["add", ".gitattributes"]);
+    Upstream::git_in(&clone, &["commit", "--message=Attributes"]);
+    Upstream::git_in(&clone, &["push", "--force", job.upstream.path.to_str().unwrap(), "main"]);
+    job
+}
+
+#[tokio::test]
+async fn line_endings_are_converted_only_in_files_that_the_agent_changed() {
+    for staging in
+        [":", "git add --all", "git commit -qam All; git checkout origin -- tests; touch -t 200101010000 tests/*"]
+    {
+        let edit = r"touch -t 200001010000 tests/*; echo 42 > answer; printf 'b\r\n' >> edited.txt";
+        let job = job_with_unnormalised_files(&format!("{edit}; {staging}")).await;
+        let branch = job.assert_delivered(&job.run().await, 1);
+        assert_eq!(job.upstream.git(&["diff", "--name-only", "main", &branch]), "answer\nedited.txt");
+        assert_eq!(job.show(&branch, "edited.txt"), "a\nb");
+    }
 }

@@ -45,9 +45,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn config_file(&self) -> Option<&Path> {
+        self.config.as_deref().or(Some(Path::new(CONFIG_FILE)).filter(|file| file.exists()))
+    }
+
     pub fn load_config(&self) -> Result<Option<Config>> {
-        let file = self.config.as_deref().or(Some(Path::new(CONFIG_FILE)).filter(|file| file.exists()));
-        file.map(|file| files::config(file).map_err(files::reject)).transpose()
+        self.config_file().map(|file| files::config(file).map_err(files::reject)).transpose()
     }
 
     /// The line to type to run `command` with these settings, in this shell.

@@ -40,6 +40,9 @@ pub struct Options {
     pub folder: PathBuf,
     /// Files and folders that no tool or agent may see, besides `folder`.
     pub hidden: Vec<PathBuf>,
+    /// It also takes the work that runs keep for this site and, with `only_site`, nothing else.
+    pub site: String,
+    pub only_site: bool,
 }
 
 /// A running worker. Dropping it starts a shutdown, without waiting for it.
@@ -61,7 +64,7 @@ struct Shared {
 
 impl Worker {
     /// Returns once the server has welcomed the worker, or refused it. While the server is away, it waits.
-    pub async fn start(Options { config, client, folder, mut hidden }: Options) -> Result<Self> {
+    pub async fn start(Options { config, client, folder, mut hidden, site, only_site }: Options) -> Result<Self> {
         let consent = Consent::new(&config, &env::var("MUSTER_ALLOW").unwrap_or_default())
             .map_err(|(entry, error)| anyhow!("`{entry}` in `[worker] allow` or MUSTER_ALLOW: {error}"))?;
         hidden.push(std::path::absolute(&folder)?);
@@ -75,7 +78,7 @@ impl Worker {
             }
         };
 
-        let (sandbox_name, hello) = (sandbox.name(), hello(id, &config));
+        let (sandbox_name, hello) = (sandbox.name(), Hello { site, only_site, ..hello(id, &config) });
         let (upstreams, kept) = (Upstreams::new(consent), KeptCheckouts::default());
         let shared = Arc::new(Shared { config, client, sandbox, folders, upstreams, kept });
         let (stop, (welcomed, welcome)) = (CancellationToken::new(), oneshot::channel());

@@ -80,7 +80,7 @@ impl Apply {
             for (file, content) in &loaded {
                 let file = output::line(&file.to_string_lossy());
                 let applied = match content {
-                    Loaded::Config(config) => apply_config(session, config).await,
+                    Loaded::Config(config) => apply_config(session, config).await.map(drop),
                     Loaded::Mission(mission) => {
                         let request = ApplyMissionRequest { definition: Some(mission.definition.clone()) };
                         session

@@ -16,7 +16,7 @@ use crate::{
         exit::{self, Exit},
         files,
         output::{self, Format, paint},
-        server::{Need, Session},
+        server::{Applied, Duty, Need, Session},
         settings::Settings,
         signals::{self, Signals},
         view::{self, Progress},
@@ -131,11 +131,23 @@ impl Start {
         Self::new(Source::Mission(mission, BTreeMap::new()), Some(plan))
     }
 
-    async fn send(&self, session: &mut Session) -> Result<api::Run> {
+    /// A retry keeps the site of the run that it repeats, which may have none.
+    fn duty(&self) -> Duty {
+        match self.source {
+            Source::Mission(..) => Duty::Project,
+            Source::Retry(_) => Duty::Any,
+        }
+    }
+
+    async fn send(&self, session: &mut Session, applied: Option<Applied>) -> Result<api::Run> {
         let send = async |client: Client| match &self.source {
             Source::Mission(mission, variables) => {
                 let (run_id, mission, variables) = (self.id.to_string(), Some(*mission.clone()), variables.clone());
-                client.runs().start_run(StartRunRequest { run_id, mission, variables, ..Default::default() }).await
+                let site = applied.as_ref().and_then(|applied| applied.site.clone());
+                client
+                    .runs()
+                    .start_run(StartRunRequest { run_id, mission, variables, site, ..Default::default() })
+                    .await
             }
             Source::Retry(ended) => {
                 let request = RetryRunRequest { run_id: ended.to_string(), new_run_id: self.id.to_string() };
@@ -149,10 +161,11 @@ impl Start {
 async fn detach(settings: Settings, start: &Start, format: Format) -> Result<()> {
     let config = settings.load_config()?;
     let mut session = Session::new(settings, Need::RunningServer).await?;
-    if let Some(config) = config {
-        session.equip(config, false).await?;
-    }
-    let run = start.send(&mut session).await?;
+    let applied = match config {
+        Some(config) => Some(session.equip(config, Duty::None).await?),
+        None => None,
+    };
+    let run = start.send(&mut session, applied).await?;
     if session.is_temporary() {
         output::note("the server belongs to another command, and the run will wait once that ends; see `muster serve`");
     }
@@ -185,11 +198,12 @@ pub async fn attend(settings: Settings, id: RunId, start: Option<&Start>) -> Res
                 if let Some(plan) = &start.plan {
                     check_staffing(&session, plan, config.as_ref())?;
                 }
-                if let Some(config) = config {
-                    session.equip(config, true).await?;
-                }
+                let applied = match config {
+                    Some(config) => Some(session.equip(config, start.duty()).await?),
+                    None => None,
+                };
                 may_exist = true;
-                start.send(&mut session).await?
+                start.send(&mut session, applied).await?
             }
             None => runs::get(&mut session, id).await?,
         };
@@ -272,7 +286,7 @@ async fn follow(session: &mut Session, run: api::Run, mut equipped: bool) -> Res
         // A watcher that has become the server is all that the run has.
         if session.host().is_some() && !std::mem::replace(&mut equipped, true) {
             match session.settings.load_config()? {
-                Some(config) => session.equip(config, true).await?,
+                Some(config) => drop(session.equip(config, Duty::Any).await?),
                 None => output::note("there is no muster.toml here, so no worker runs; name the config with --config"),
             }
         }

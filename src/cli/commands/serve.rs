@@ -13,7 +13,7 @@ use crate::{
     cli::{
         exit::{self, usage},
         output::{self, count},
-        server::{DataFolder, Host, Need, Session},
+        server::{DataFolder, Duty, Host, Need, Session},
         settings::Settings,
         signals::{self, Signals},
     },
@@ -58,7 +58,7 @@ impl Serve {
         let mut session = Session::inside(settings, &host)?;
         let serving = async {
             if let Some(config) = config {
-                session.equip(config, true).await?;
+                session.equip(config, Duty::Any).await?;
             }
             host.open(&folder, false)?;
             output::note(format!("listening on {}", host.address()));
@@ -117,7 +117,7 @@ async fn work(session: &mut Session, config: Config) -> Result<()> {
         output::note(format!("dialling {}", output::line(server)));
     }
     let offer = format!("{} and {}", count(config.tools.len(), "tool"), count(config.agents.len(), "agent"));
-    let sandbox = session.start_worker(config, client).await?;
+    let sandbox = session.start_worker(config, client, false).await?;
     output::note(format!("worker ready with {offer}, in the {sandbox} sandbox"));
     loop {
         match timeout(LOOK, session.worker_failure()).await {

@@ -1,11 +1,11 @@
 //! Applies a config to the tenant, and brings the worker that it describes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs::File};
 
 use anyhow::Result;
 use tonic::Code;
 
-use super::Session;
+use super::{Session, site};
 use crate::{
     cli::{
         exit::{self, usage},
@@ -14,13 +14,31 @@ use crate::{
     config::{Config, Spill},
     proto::{
         gibson::secrets::v1::GetSecretRequest,
-        muster::{ApplyConfigRequest, BankConfig, ConnectorConfig},
+        muster::{ApplyConfigRequest, BankConfig, ConnectorConfig, Site},
     },
     types::Money,
 };
 
+/// Which work a command does with its config's tools and agents.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Duty {
+    None,
+    /// That of its own project's runs; under `muster serve`, any.
+    Project,
+    Any,
+}
+
+/// A run takes its banks and connectors from the tenant as it starts. While this lasts, no other command on the data
+/// folder replaces them.
+#[derive(Default)]
+pub struct Applied {
+    /// What keeps a run's work for this config's workers. Under `muster serve`, any worker may do it.
+    pub site: Option<Site>,
+    _lock: Option<File>,
+}
+
 /// Stores the config's banks, connectors and secrets.
-pub async fn apply_config(session: &mut Session, config: &Config) -> Result<()> {
+pub async fn apply_config(session: &mut Session, config: &Config) -> Result<Applied> {
     let mut request = ApplyConfigRequest { secrets: secrets(session, config).await?, ..Default::default() };
     for (name, bank) in &config.banks {
         request.banks.push(BankConfig {
@@ -42,8 +60,12 @@ pub async fn apply_config(session: &mut Session, config: &Config) -> Result<()> 
             secret: connector.secret.clone().unwrap_or_default(),
         });
     }
+    let lock = match session.locator() {
+        Some(locator) => Some(locator.lock_config().await?),
+        None => None,
+    };
     session.call(async |client| client.tenant().apply_config(request.clone()).await).await?;
-    Ok(())
+    Ok(Applied { site: session.is_temporary().then(|| site::of(&session.settings, config)), _lock: lock })
 }
 
 /// A secret whose variable is not set keeps the value that it has.
@@ -67,22 +89,22 @@ async fn secrets(session: &mut Session, config: &Config) -> Result<BTreeMap<Stri
 }
 
 impl Session {
-    /// Applies the config and, if `work` is set and it has tools or agents, runs them in this process.
-    pub async fn equip(&mut self, config: Config, work: bool) -> Result<()> {
+    /// Applies the config and, if it has tools or agents, runs them in this process for `duty`.
+    pub async fn equip(&mut self, config: Config, duty: Duty) -> Result<Applied> {
         let client = match self.worker_client().await? {
             Ok(client) => client,
             // Someone who may only run missions has still checked out the project's config.
             Err(status) if status.code() == Code::PermissionDenied && self.settings.config.is_none() => {
                 output::note("muster.toml is not used, because only an admin may apply it or run its worker");
-                return Ok(());
+                return Ok(Applied::default());
             }
             Err(status) => return Err(exit::refusal(&status).context("cannot use the config")),
         };
-        apply_config(self, &config).await?;
-        if work && !(config.tools.is_empty() && config.agents.is_empty()) {
-            let sandbox = self.start_worker(config, client).await?;
+        let applied = apply_config(self, &config).await?;
+        if duty != Duty::None && !(config.tools.is_empty() && config.agents.is_empty()) {
+            let sandbox = self.start_worker(config, client, duty == Duty::Project && applied.site.is_some()).await?;
             output::note(format!("tools and agents run in the {sandbox} sandbox"));
         }
-        Ok(())
+        Ok(applied)
     }
 }

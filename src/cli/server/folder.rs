@@ -77,7 +77,16 @@ impl DataFolder {
 
     /// `None` while another process holds the lock. Closing the file releases it.
     pub fn try_lock(&self) -> Result<Option<File>> {
-        let path = self.path.join("lock");
+        self.try_lock_file("lock")
+    }
+
+    /// The same, for the lock that is held from applying a config until its run has started.
+    pub fn try_lock_config(&self) -> Result<Option<File>> {
+        self.try_lock_file("config.lock")
+    }
+
+    fn try_lock_file(&self, name: &str) -> Result<Option<File>> {
+        let path = self.path.join(name);
         let context = || format!("cannot lock {}", path.display());
         let file = File::options().create(true).append(true).open(&path).with_context(context)?;
         match file.try_lock() {

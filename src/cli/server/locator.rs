@@ -1,6 +1,9 @@
 //! Keeps a client pointed at a live server on the data folder, and starts one when there is none.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    fs::File,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use anyhow::{Result, bail};
 use tokio::{
@@ -94,6 +97,20 @@ impl Locator {
                     )));
                 }
                 None if Instant::now() > deadline => bail!("{path} is locked by a server that has not become ready"),
+                None => sleep(POLL).await,
+            }
+        }
+    }
+
+    /// Keeps the other commands on the folder from applying their configs, until the file is closed.
+    pub async fn lock_config(&self) -> Result<File> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match self.folder.try_lock_config()? {
+                Some(lock) => return Ok(lock),
+                None if Instant::now() > deadline => {
+                    bail!("another muster command is still applying its config to {}", self.folder.path.display())
+                }
                 None => sleep(POLL).await,
             }
         }

@@ -5,8 +5,9 @@ mod folder;
 mod host;
 mod locator;
 mod session;
+mod site;
 
-pub use apply::apply_config;
+pub use apply::{Applied, Duty, apply_config};
 pub use folder::DataFolder;
 pub use host::Host;
 pub use locator::Need;

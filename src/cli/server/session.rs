@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
-use super::{DataFolder, Host, Need, locator::Locator};
+use super::{DataFolder, Host, Need, locator::Locator, site};
 use crate::{
     cli::{
         exit::{self, usage},
@@ -66,7 +66,7 @@ impl Session {
         Ok(Self { settings, patience: PATIENCE, link: Link::Fixed(host.client()?), reached: true, worker: None })
     }
 
-    fn locator(&self) -> Option<&Locator> {
+    pub(super) fn locator(&self) -> Option<&Locator> {
         match &self.link {
             Link::Fixed(_) => None,
             Link::Folder(locator) => Some(locator),
@@ -183,10 +183,11 @@ impl Session {
     }
 
     /// Returns once the server has welcomed the worker, with the name of its sandbox.
-    pub async fn start_worker(&mut self, config: Config, client: Client) -> Result<&'static str> {
+    pub async fn start_worker(&mut self, config: Config, client: Client, only_site: bool) -> Result<&'static str> {
         check_paths(&config)?;
         let DataFolder { path, key_file } = DataFolder::open(&self.settings)?;
-        let options = worker::Options { config, client, folder: path.join("work"), hidden: vec![path, key_file] };
+        let (folder, site) = (path.join("work"), site::id(&self.settings));
+        let options = worker::Options { config, client, folder, hidden: vec![path, key_file], site, only_site };
         let mut starting = pin!(Worker::start(options));
         loop {
             match timeout(RETRY, &mut starting).await {

@@ -180,3 +180,48 @@ async fn a_worker_that_stops_just_after_its_server_still_hands_its_work_back() {
     project.open_gate("second-turn");
     assert_pushed_after_two_passes(&project.muster(&["watch", &id, "--json"]).await.exits(0).json(), &upstream);
 }
+
+/// Two projects with the same names on one data folder. Each agent signs its work with its project's place in the list.
+async fn twin_projects() -> [(Project, Upstream); 2] {
+    let mut twins = [scan_fix_verify().await, scan_fix_verify().await];
+    twins[1].0.env = twins[0].0.env.clone();
+    for (number, (project, _)) in twins.iter().enumerate() {
+        let agent = fs::read_to_string(project.path("agent.sh")).unwrap();
+        project.write("agent.sh", format!("{agent}echo {number} >> signed"));
+    }
+    twins
+}
+
+#[track_caller]
+fn assert_done_by(number: usize, run: &serde_json::Value, upstream: &Upstream) {
+    assert_pushed_after_two_passes(run, upstream);
+    let signed = upstream.git(&["show", &format!("{}:signed", upstream.branches()[0])]);
+    assert_eq!(signed, format!("{number}\n{number}"));
+}
+
+#[tokio::test]
+async fn an_interrupted_run_is_left_alone_by_another_project_with_the_same_names() {
+    let [(first, first_upstream), (second, second_upstream)] = twin_projects().await;
+    let mut interrupted = first.spawn(&["run", "mission.yaml"]);
+    let id = interrupted.says("  run ").await;
+    interrupted.says("turn 2").await;
+    interrupted.signal(Signal::INT);
+    interrupted.finish().await.exits(130);
+
+    second.open_gate("second-turn");
+    let run = second.muster(&["run", "mission.yaml", "--json"]).await.exits(0).json();
+    assert_eq!(first_upstream.branches(), ["main"]);
+    first.open_gate("second-turn");
+    assert_done_by(0, &first.muster(&["watch", &id, "--json"]).await.exits(0).json(), &first_upstream);
+    assert_done_by(1, &run, &second_upstream);
+}
+
+#[tokio::test]
+async fn projects_with_the_same_names_run_at_once_and_each_does_its_own_work() {
+    let twins = twin_projects().await;
+    twins.iter().for_each(|(project, _)| project.open_gate("second-turn"));
+    let runs = join_all(twins.iter().map(|(project, _)| project.muster(&["run", "mission.yaml", "--json"]))).await;
+    for (number, run) in runs.into_iter().enumerate() {
+        assert_done_by(number, &run.exits(0).json(), &twins[number].1);
+    }
+}

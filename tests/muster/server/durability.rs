@@ -1,10 +1,10 @@
 use musterd::proto::muster::assignment::Work;
-use sea_orm::{ConnectionTrait, Database};
+use sea_orm::{ConnectionTrait, Database, DbBackend, TransactionTrait};
 use serde_json::json;
 
 use super::{
     stand_in::usual_answer,
-    tenant::{Tenant, job_mission, output},
+    tenant::{Tenant, job_mission, output, tool_mission},
 };
 
 impl Tenant {
@@ -80,4 +80,28 @@ async fn an_ended_run_leaves_no_work_and_no_timer() {
         worker.step(usual_answer).await;
     }
     assert_eq!((tenant.ended(&id).await.status.as_str(), rows().await), ("completed", 0));
+}
+
+#[tokio::test]
+async fn a_worker_keeps_its_work_through_a_write_outage_longer_than_its_lease() {
+    let tenant = Tenant::serving(&["--lease", "1s"]).await;
+    let mut worker = tenant.worker().await;
+    let id = tenant.start(&tool_mission()).await;
+    let call = worker.assignment().await;
+
+    let database = Database::connect(tenant.database_url()).await.unwrap();
+    let outage = database.begin().await.unwrap();
+    let lock = match database.get_database_backend() {
+        DbBackend::Postgres => "LOCK workers, events IN EXCLUSIVE MODE",
+        _ => "UPDATE workers SET id = id",
+    };
+    outage.execute_unprepared(lock).await.unwrap();
+    // The length of the outage is the input here; nothing is being waited for.
+    tokio::time::sleep(std::time::Duration::from_millis(2_500)).await;
+    outage.rollback().await.unwrap();
+
+    tenant.start(&tool_mission()).await;
+    worker.step(usual_answer).await;
+    assert!(worker.answer(&call, usual_answer(&call)).await);
+    assert!(tenant.events(&id).await.iter().all(|event| event.r#type != "work.released"));
 }

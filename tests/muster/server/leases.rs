@@ -109,6 +109,17 @@ async fn work_that_no_worker_can_do_says_so_and_fails_in_the_end() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_that_names_a_part_nobody_uploaded_is_not_kept() {
+    let tenant = Tenant::new().await;
+    let mut worker = tenant.worker().await;
+    let id = tenant.start(&job_mission(&[])).await;
+    let part = muster::Part { id: uuid::Uuid::now_v7().to_string(), size: 10 };
+    let state = Some(muster::NewPart { content: Some(Content::Uploaded(part)) });
+    worker.step(|_| Outcome::Turn(muster::TurnResult { state, ..turn_ending_at(1) })).await;
+    assert!(tenant.ended(&id).await.error().contains("was not uploaded"));
+}
+
+#[tokio::test]
 async fn a_large_checkpoint_travels_in_chunks_and_only_under_a_live_lease() {
     let tenant = Tenant::new().await;
     let mut worker = tenant.worker().await;

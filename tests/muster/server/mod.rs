@@ -18,5 +18,6 @@ mod runs;
 mod secrets;
 mod stand_in;
 mod targets;
+mod steering;
 mod tenant;
 mod verify_loop;

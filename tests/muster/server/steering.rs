@@ -1,0 +1,76 @@
+use musterd::proto::muster::{self, assignment::Work};
+use serde_json::json;
+use tonic::Code;
+
+use super::{
+    stand_in::{self, failure, usual_answer},
+    tenant::{Tenant, job_mission, node, output, refused, start_request, tool_mission, tool_node},
+};
+
+#[tokio::test]
+async fn a_pause_lets_running_work_finish_and_holds_back_all_that_follows() {
+    let tenant = Tenant::new().await;
+    let mut worker = tenant.worker().await;
+    let run_id = tenant.start(&job_mission(&[])).await;
+    let turn = worker.assignment().await;
+    let pause = async || tenant.client.runs().pause_run(muster::PauseRunRequest { run_id: run_id.clone() }).await;
+    let resume = async || tenant.client.runs().resume_run(muster::ResumeRunRequest { run_id: run_id.clone() }).await;
+    refused(resume().await, Code::FailedPrecondition, "the run is running");
+    assert_eq!(pause().await.unwrap().into_inner().status, "paused");
+    refused(pause().await, Code::FailedPrecondition, "the run is paused");
+
+    assert!(worker.answer(&turn, usual_answer(&turn)).await);
+    let newer = tenant.start(&tool_mission()).await;
+    assert!(worker.step(usual_answer).await.work_id.starts_with(&newer), "the paused run's check is not given out");
+    assert_eq!(node(&tenant.run(&run_id).await, "fix").summary, "the run is paused");
+
+    resume().await.unwrap();
+    worker.verify(json!({"pass": true, "score": 1})).await;
+    worker.deliver().await;
+    assert_eq!(tenant.ended(&run_id).await.status, "completed");
+}
+
+#[tokio::test]
+async fn a_retry_is_a_new_run_that_keeps_what_completed() {
+    let tenant = Tenant::new().await;
+    let mut worker = tenant.worker().await;
+    let long = "x".repeat(10_000);
+    let nodes = json!({"a": tool_node(json!({"text": long}), &[]), "b": tool_node(json!({"from": "{{nodes.a.text}}"}), &["a"]),
+        "c": tool_node(json!({}), &["b"])});
+    let run_id = tenant.start(&json!({"name": "chain", "nodes": nodes})).await;
+    let retry = async || {
+        let request = muster::RetryRunRequest { run_id: run_id.clone(), new_run_id: String::new() };
+        tenant.client.runs().retry_run(request).await
+    };
+    refused(retry().await, Code::FailedPrecondition, "only a failed or cancelled one");
+    worker.step(usual_answer).await;
+    worker.step(|_| failure("it broke", false)).await;
+    let failed = tenant.ended(&run_id).await;
+
+    let again = retry().await.unwrap().into_inner();
+    assert!(again.id != run_id && node(&again, "a").summary.starts_with("kept"));
+    let call = worker.step(usual_answer).await;
+    assert!(matches!(call.work, Some(Work::Tool(call)) if call.input_json == json!({"from": long}).to_string()));
+    worker.step(usual_answer).await;
+    let again = tenant.ended(&again.id).await;
+    assert_eq!((again.status.as_str(), output(&again, "a")), ("completed", output(&failed, "a")));
+    assert_eq!(tenant.run(&run_id).await, failed);
+}
+
+#[tokio::test]
+async fn work_that_is_kept_for_a_site_goes_only_to_its_workers() {
+    let tenant = Tenant::new().await;
+    let at = |site: &str, only_site| muster::Hello { site: site.into(), only_site, ..stand_in::hello() };
+    let mut elsewhere = tenant.worker_saying(at("other", false)).await;
+    let site = Some(muster::Site { id: "home".into(), components: vec!["tool/scanner".into()] });
+    let request = muster::StartRunRequest { site, ..start_request(&tool_mission()) };
+    let kept = tenant.client.runs().start_run(request).await.unwrap().into_inner();
+    assert!(kept.nodes[0].summary.ends_with("from the run's own muster.toml"), "{kept:?}");
+
+    let mut home = tenant.worker_saying(at("home", true)).await;
+    assert!(home.step(usual_answer).await.work_id.starts_with(&kept.id));
+    for _ in 0..2 {
+        let anyones = tenant.start(&tool_mission()).await;
+        assert!(elsewhere.step(usual_answer).await.work_id.starts_with(&anyones));
+    }
+}

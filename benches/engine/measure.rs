@@ -37,7 +37,12 @@ async fn timed_run(stage: &Stage) -> Result<Span> {
     let start = Instant::now();
     let run = workload::run(&stage.client).await?;
     let span = start..Instant::now();
-    workload::check(&run).map(|()| span)
+    workload::check(&run)?;
+    // One run in 256 is also read back, with its checkpoint.
+    if run.id.ends_with("00") {
+        workload::check_stored(&stage.client, &run).await?;
+    }
+    Ok(span)
 }
 
 pub async fn measure(stage: &Stage, window: Duration) -> Result<Vec<(&'static str, f64)>> {
@@ -61,7 +66,6 @@ pub async fn measure(stage: &Stage, window: Duration) -> Result<Vec<(&'static st
     };
     let (_, (before, after)) = tokio::try_join!(lanes, watch)?;
 
-    workload::check_stored(&stage.client, &workload::run(&stage.client).await?).await?;
     sleep(Duration::from_secs(1)).await;
     let (mut alone, deadline) = (Vec::new(), Instant::now() + window * 2 / 3);
     while Instant::now() < deadline {

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use tonic::Status;
 
-use super::{
-    Link,
-    prompt::{Prompt, judging},
-};
+use super::{Link, prompt::Prompt};
 use crate::{
     api::{
         error::{Result, no_such, violations},
@@ -16,28 +13,32 @@ use crate::{
         view,
     },
     auth::permit_dispatch,
-    engine::{Brief, Job, Step},
-    plan::{JobSpec, NodeKind},
+    engine::{Brief, Step},
+    plan::NodeKind,
     proto::{
         gibson::types::v1::Task,
         muster::{self, assignment::Work},
     },
     store::{Catalog, Deed},
-    types::{ComponentKind, WorkId},
 };
 
 /// The names of what an assignment must carry.
 #[derive(Default)]
-struct Needs<'a> {
-    secrets: BTreeSet<&'a str>,
-    connectors: BTreeSet<&'a str>,
+pub(super) struct Needs<'a> {
+    pub secrets: BTreeSet<&'a str>,
+    pub connectors: BTreeSet<&'a str>,
 }
 
 impl<'a> Needs<'a> {
-    fn of(offer: Option<&'a muster::Offer>) -> Self {
+    pub fn of_agent(offer: Option<&'a muster::Offer>) -> Self {
         let secrets = offer.into_iter().flat_map(|offer| &offer.secrets).map(String::as_str).collect();
-        let connectors = offer.map(|offer| offer.connector.as_str()).filter(|name| !name.is_empty());
-        Self { secrets, connectors: connectors.into_iter().collect() }
+        Self { secrets, connectors: BTreeSet::new() }
+    }
+
+    /// A tool may also have a repository of its own.
+    pub fn of_tool(offer: Option<&'a muster::Offer>) -> Self {
+        let connector = offer.map(|offer| offer.connector.as_str()).filter(|name| !name.is_empty());
+        Self { connectors: connector.into_iter().collect(), ..Self::of_agent(offer) }
     }
 
     /// The mission's workspace, whose connectors the work then needs.
@@ -70,7 +71,7 @@ impl Link {
         let prompt = Prompt::read(&self.ops.store, brief).await?;
         let (work, needs) = match (&brief.plan.nodes[brief.node].kind, &brief.job) {
             (NodeKind::Tool { tool, input }, _) => {
-                let mut needs = Needs::of(self.worker.tools.get(tool));
+                let mut needs = Needs::of_tool(self.worker.tools.get(tool));
                 let has_its_own = !needs.connectors.is_empty();
                 let repositories = if has_its_own { Vec::new() } else { needs.workspace(&catalog, brief)? };
                 let input_json = prompt.tool_input(input)?;
@@ -78,20 +79,30 @@ impl Link {
             }
             (NodeKind::Agent { agent, goal, context, task }, _) => {
                 check_for_command_agent(agent, task)?;
-                let mut needs = Needs::of(self.worker.agents.get(agent));
+                let mut needs = Needs::of_agent(self.worker.agents.get(agent));
                 let repositories = needs.workspace(&catalog, brief)?;
                 let message = prompt.task(goal, context)?;
                 (Work::Agent(muster::AgentCall { agent: agent.to_string(), message, repositories }), needs)
             }
-            (NodeKind::Job(spec), Some(job)) => self.job_work(brief, spec, job, &prompt).await?,
+            (NodeKind::Job(spec), Some(job)) => self.job_work(&catalog, brief, (spec, job), &prompt).await?,
             _ => return Err(Status::internal("this kind of node has no work")),
         };
-        let tokens = needs.connectors.iter().filter_map(|name| catalog.connectors.get(*name)?.secret.as_deref());
+        let connectors = needs.connectors.iter().map(|name| {
+            let unknown =
+                || Status::not_found(no_such("connector", name, catalog.connectors.keys().map(String::as_str)));
+            view::connector(&brief.origin, &catalog, name).ok_or_else(unknown)
+        });
+        let connectors = connectors.collect::<Result<Vec<_>>>()?;
+        let tokens = connectors.iter().filter_map(|(_, secret)| *secret);
         let reads = needs.secrets.iter().copied().chain(tokens);
         let reads: Vec<_> = reads.map(|name| Deed::secret_read(name, format!("for work {}", brief.id))).collect();
         let secrets = needs.secrets.into_iter().map(|name| match withheld(&catalog, name) {
             Some(reason) => Err(Status::failed_precondition(reason)),
             None => Ok((name.to_owned(), self.unseal(&catalog, name)?)),
+        });
+        let connectors = connectors.into_iter().map(|(connector, secret)| {
+            let token = secret.map(|secret| self.unseal(&catalog, secret)).transpose()?;
+            Ok(muster::Connector { token: token.unwrap_or_default(), ..connector })
         });
         let assignment = muster::Assignment {
             work_id: brief.id.to_string(),
@@ -99,88 +110,11 @@ impl Link {
             // A job's limit is for the whole loop, and must not lift the limit on one turn or check.
             time_limit: brief.time_limit.filter(|_| brief.step == Step::Call).and_then(|limit| limit.try_into().ok()),
             secrets: secrets.collect::<Result<_>>()?,
-            connectors: needs
-                .connectors
-                .into_iter()
-                .map(|name| self.connector(&catalog, name))
-                .collect::<Result<_>>()?,
+            connectors: connectors.collect::<Result<_>>()?,
             work: Some(work),
         };
         self.ops.audit(&self.caller, reads).await?;
         Ok(assignment)
-    }
-
-    async fn job_work<'a>(
-        &'a self,
-        brief: &Brief,
-        spec: &'a JobSpec,
-        job: &Job,
-        prompt: &Prompt<'_>,
-    ) -> Result<(Work, Needs<'a>)> {
-        let agent = brief.origin.banks.get(&spec.bank).map(|bank| &bank.agent);
-        let verifier = spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier);
-        let verifier = |kind| verifier.filter(|verifier| verifier.kind == kind).map(|verifier| &verifier.name);
-        let (checker, judge) = (verifier(ComponentKind::Tool), verifier(ComponentKind::Agent));
-        let job_id = job.id.to_string();
-        let repositories = || spec.repositories.iter().map(|repository| view::repository(repository, job)).collect();
-        let protection = job
-            .protection
-            .clone()
-            .map(|fixed| muster::Protection { protect: fixed.protect, unprotect: fixed.unprotect });
-
-        let mut needs = Needs::of(match (brief.step, judge) {
-            (Step::Verify, Some(judge)) => self.worker.agents.get(judge),
-            (Step::Verify, None) => checker.and_then(|name| self.worker.tools.get(name)),
-            _ => agent.and_then(|name| self.worker.agents.get(name)),
-        });
-        needs.connectors.extend(spec.repositories.iter().map(|repository| &*repository.connector));
-        if brief.step != Step::Verify {
-            // A delivery gets whatever the agent had, to search the commits for it.
-            needs.secrets.extend(spec.credential_names.iter().map(String::as_str));
-        }
-        let work = match brief.step {
-            Step::Turn | Step::Call | Step::Guard | Step::Evaluate => Work::Turn(muster::Turn {
-                job_id,
-                agent: agent.map(ToString::to_string).unwrap_or_default(),
-                number: job.turns + 1,
-                message: prompt.message(spec, job).await?,
-                repositories: repositories(),
-                state: job.checkpoint.as_ref().and_then(|checkpoint| checkpoint.state).map(view::part),
-                credential_names: spec.credential_names.clone(),
-                resumes: job
-                    .checkpoint
-                    .as_ref()
-                    .map(|from| WorkId { lease: from.lease, ..brief.id }.to_string())
-                    .unwrap_or_default(),
-            }),
-            Step::Verify => {
-                let question = prompt.question(spec, job, None)?;
-                let mut verification =
-                    muster::Verification { job_id, repositories: repositories(), protection, ..Default::default() };
-                match judge {
-                    Some(judge) => (verification.agent, verification.message) = (judge.to_string(), judging(&question)),
-                    None => {
-                        verification.tool = checker.map(ToString::to_string).unwrap_or_default();
-                        verification.question_json = question;
-                    }
-                }
-                Work::Verification(verification)
-            }
-            Step::Deliver => Work::Delivery(muster::Delivery {
-                job_id,
-                branch: job.id.branch(),
-                repositories: job.to_deliver(spec).map(|(repository, _)| view::repository(repository, job)).collect(),
-                protection,
-            }),
-        };
-        Ok((work, needs))
-    }
-
-    fn connector(&self, catalog: &Catalog, name: &str) -> Result<muster::Connector> {
-        let unknown = || Status::not_found(no_such("connector", name, catalog.connectors.keys().map(String::as_str)));
-        let connector = catalog.connectors.get(name).ok_or_else(unknown)?;
-        let token = connector.secret.as_ref().map(|secret| self.unseal(catalog, secret)).transpose()?;
-        Ok(muster::Connector { token: token.unwrap_or_default(), ..view::connector(name, connector) })
     }
 
     fn unseal(&self, catalog: &Catalog, name: &str) -> Result<Bytes> {

@@ -5,6 +5,7 @@
 
 mod assignment;
 mod hello;
+mod job_work;
 mod presence;
 pub(super) mod prompt;
 pub(super) mod result;

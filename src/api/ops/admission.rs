@@ -167,7 +167,9 @@ impl<'a> Admission<'a> {
         }
         for (position, (connector, merge_request)) in names.repositories.into_iter().enumerate() {
             let field = |name: &str| field(&format!("repositories[{position}].{name}"));
-            if !catalog.connectors.contains_key(connector) {
+            if let (Ok(name), Some(known)) = (connector.parse(), catalog.connectors.get(connector)) {
+                self.origin.connectors.insert(name, known.url.clone());
+            } else {
                 let unknown = no_such("connector", connector, catalog.connectors.keys().map(String::as_str));
                 self.refuse(field("connector_ref"), format!("{unknown}; define it under [connectors] in muster.toml"));
             }

@@ -1,5 +1,7 @@
 //! The parts of checkpoints, to and from the holder of a lease, and to whoever may read the job.
 
+use std::collections::BTreeSet;
+
 use futures_util::TryStreamExt;
 use tonic::{Status, Streaming, codegen::BoxStream};
 use uuid::Uuid;
@@ -32,11 +34,9 @@ impl Ops {
         if let Some((_, spec, job)) = run.job(id) {
             checkpoint.repositories =
                 spec.repositories.iter().map(|repository| view::repository(repository, job)).collect();
-            let used = catalog
-                .connectors
-                .iter()
-                .filter(|(name, _)| spec.repositories.iter().any(|each| *each.connector == ***name));
-            checkpoint.connectors = used.map(|(name, connector)| view::connector(name, connector)).collect();
+            let used: BTreeSet<_> = spec.repositories.iter().map(|repository| &repository.connector).collect();
+            let used = used.into_iter().filter_map(|name| view::connector(&run.origin, &catalog, name));
+            checkpoint.connectors = used.map(|(connector, _)| connector).collect();
         }
         Ok(checkpoint)
     }

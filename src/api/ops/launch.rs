@@ -34,7 +34,7 @@ pub(super) struct Launch {
     /// Over the definition's.
     pub constraints: Option<MissionConstraints>,
     pub labels: BTreeMap<String, String>,
-    pub site: Option<Site>,
+    pub site: Option<muster::Site>,
     /// It stays pending until it is resumed.
     pub held: bool,
 }
@@ -51,9 +51,12 @@ impl Ops {
         accept(caller, READER, &request)?;
         let id = parse_optional("run_id", &request.run_id)?.unwrap_or_else(RunId::generate);
         let mission = request.mission.ok_or_else(|| invalid("name", "give a name or a definition"))?;
-        let site = request.site.map(site).transpose()?;
-        let launch =
-            Launch { variables: request.variables, constraints: request.constraints, site, ..Launch::new(id, mission) };
+        let launch = Launch {
+            variables: request.variables,
+            constraints: request.constraints,
+            site: request.site,
+            ..Launch::new(id, mission)
+        };
 
         let subscription = request.wait.then(|| self.store.subscribe(id));
         let mut run = self.launch(caller, launch).await?;
@@ -92,12 +95,15 @@ impl Ops {
                 self.save_definition(changed(definition)).await?
             }
         };
-        let origin = self.admit(caller, &catalog, (digest, &plan), variables).await?;
+        let mut origin = self.admit(caller, &catalog, (digest, &plan), variables).await?;
+        if let Some(site) = site {
+            keep_for_site(caller, &mut origin, site)?;
+        }
         if !plan.target_ref.is_empty() && !labels.contains_key(TARGET) {
             // Boxed, so that it does not enlarge every other start.
             labels.insert(TARGET.to_owned(), Box::pin(self.target_for(caller, &catalog, &plan.target_ref)).await?);
         }
-        Ok(self.store.start_run(id, Origin { labels, site, held, ..origin }, plan).await?)
+        Ok(self.store.start_run(id, Origin { labels, held, ..origin }, plan).await?)
     }
 
     /// The new run acts for the caller, and has the same version of the mission.
@@ -115,6 +121,9 @@ impl Ops {
         let mut origin =
             self.admit(caller, &catalog, (old.origin.plan.clone(), &old.plan), old.origin.variables.clone()).await?;
         (origin.site, origin.labels) = (old.origin.site.clone(), old.origin.labels.clone());
+        if origin.site.is_some() {
+            origin.connectors = old.origin.connectors.clone();
+        }
 
         let completed = || (0..old.nodes.len()).filter(|&index| old.nodes[index].status == engine::Status::Completed);
         if completed().filter_map(|index| old.output(index)).map(|output| view::output_bytes(&output)).sum::<u64>()
@@ -135,7 +144,12 @@ impl Ops {
     }
 }
 
-fn site(site: muster::Site) -> Result<Site> {
+fn keep_for_site(caller: &Caller, origin: &mut Origin, site: muster::Site) -> Result<()> {
+    for (name, url) in site.connectors {
+        permit(caller, Need::Role(Role::Admin))?;
+        origin.connectors.insert(parse("site.connectors", &name)?, url);
+    }
     let components = site.components.iter().map(|component| parse("site.components", component));
-    Ok(Site { id: parse("site.id", &site.id)?, components: components.collect::<Result<_>>()? })
+    origin.site = Some(Site { id: parse("site.id", &site.id)?, components: components.collect::<Result<_>>()? });
+    Ok(())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::output_json;
 use crate::{
     api::error::Result,
-    engine::{self, Blob, Input, Job, Purpose, Reported, Run, Step, Verdict},
+    engine::{self, Blob, Input, Job, Origin, Purpose, Reported, Run, Step, Verdict},
     plan::{NodeIndex, Repository, Scope, Template},
     proto::{
         gibson::{
@@ -17,7 +17,7 @@ use crate::{
         },
         muster, typed,
     },
-    store::{Connector, Store},
+    store::{Catalog, Store},
     types::{JobId, Principal, Timestamp},
 };
 
@@ -189,12 +189,20 @@ pub fn part(blob: Blob) -> muster::Part {
     muster::Part { id: blob.id.to_string(), size: blob.size }
 }
 
-/// Without its token.
-pub fn connector(name: &str, connector: &Connector) -> muster::Connector {
-    muster::Connector {
+/// A connector as the run knows it, without its token, and the secret that holds the token. A connector that has moved
+/// since the run started has none, as its token is for another host.
+pub fn connector<'a>(
+    origin: &Origin,
+    catalog: &'a Catalog,
+    name: &str,
+) -> Option<(muster::Connector, Option<&'a str>)> {
+    let now = catalog.connectors.get(name)?;
+    let url = origin.connectors.get(name).unwrap_or(&now.url);
+    let connector = muster::Connector {
         name: name.to_owned(),
-        kind: connector.kind.to_string(),
-        url: connector.url.clone(),
+        kind: now.kind.to_string(),
+        url: url.clone(),
         token: Default::default(),
-    }
+    };
+    Some((connector, now.secret.as_deref().filter(|_| *url == now.url)))
 }

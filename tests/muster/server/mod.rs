@@ -17,7 +17,7 @@ mod results;
 mod runs;
 mod secrets;
 mod stand_in;
-mod targets;
 mod steering;
+mod targets;
 mod tenant;
 mod verify_loop;

@@ -4,7 +4,7 @@ use tonic::Code;
 
 use super::{
     stand_in::{self, failure, usual_answer},
-    tenant::{Tenant, job_mission, node, output, refused, start_request, tool_mission, tool_node},
+    tenant::{Tenant, bank, connector, job_mission, node, output, refused, start_request, tool_mission, tool_node},
 };
 
 #[tokio::test]
@@ -62,7 +62,7 @@ async fn work_that_is_kept_for_a_site_goes_only_to_its_workers() {
     let tenant = Tenant::new().await;
     let at = |site: &str, only_site| muster::Hello { site: site.into(), only_site, ..stand_in::hello() };
     let mut elsewhere = tenant.worker_saying(at("other", false)).await;
-    let site = Some(muster::Site { id: "home".into(), components: vec!["tool/scanner".into()] });
+    let site = Some(muster::Site { id: "home".into(), components: vec!["tool/scanner".into()], ..Default::default() });
     let request = muster::StartRunRequest { site, ..start_request(&tool_mission()) };
     let kept = tenant.client.runs().start_run(request).await.unwrap().into_inner();
     assert!(kept.nodes[0].summary.ends_with("from the run's own muster.toml"), "{kept:?}");
@@ -73,4 +73,30 @@ async fn work_that_is_kept_for_a_site_goes_only_to_its_workers() {
         let anyones = tenant.start(&tool_mission()).await;
         assert!(elsewhere.step(usual_answer).await.work_id.starts_with(&anyones));
     }
+}
+
+#[tokio::test]
+async fn a_job_keeps_its_connectors_url_and_gets_no_token_that_is_for_another() {
+    let tenant = Tenant::new().await;
+    tenant.start(&job_mission(&[])).await;
+    let moved = muster::ConnectorConfig { url: "https://other.example".into(), secret: "token".into(), ..connector() };
+    let secrets = [("token".to_owned(), "for the other host".into())].into();
+    let config = muster::ApplyConfigRequest { connectors: vec![moved], secrets, ..Default::default() };
+    tenant.client.tenant().apply_config(config).await.unwrap();
+    let given = tenant.worker().await.assignment().await.connectors.remove(0);
+    assert_eq!((given.url, given.token.len()), (connector().url, 0));
+}
+
+#[tokio::test]
+async fn a_waiting_job_goes_on_with_its_banks_new_agent() {
+    let tenant = Tenant::new().await;
+    let id = tenant.start(&job_mission(&[])).await;
+    tenant.apply(muster::BankConfig { agent: "renamed".into(), ..bank() }, connector()).await;
+    let mut hello = stand_in::hello();
+    hello.agents[0].name = "renamed".into();
+    let mut worker = tenant.worker_saying(hello).await;
+    assert_eq!(worker.turn().await.agent, "renamed");
+    worker.verify(json!({"pass": true, "score": 1})).await;
+    worker.deliver().await;
+    assert_eq!(tenant.ended(&id).await.status, "completed");
 }

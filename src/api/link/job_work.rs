@@ -1,0 +1,99 @@
+//! A job's turn, verification or delivery, as its worker is sent it.
+
+use super::{
+    Link,
+    assignment::Needs,
+    prompt::{Prompt, judging},
+};
+use crate::{
+    api::{error::Result, view},
+    engine::{Brief, Job, Step},
+    plan::JobSpec,
+    proto::muster::{self, assignment::Work},
+    store::Catalog,
+    types::{ComponentKind, WorkId},
+};
+
+impl Link {
+    pub(super) async fn job_work<'a>(
+        &'a self,
+        catalog: &Catalog,
+        brief: &Brief,
+        (spec, job): (&'a JobSpec, &Job),
+        prompt: &Prompt<'_>,
+    ) -> Result<(Work, Needs<'a>)> {
+        let (work, mut needs) = if brief.step == Step::Verify {
+            self.verification(spec, job, prompt)?
+        } else {
+            // Members run the agent that their bank has now.
+            let bound = brief.origin.banks.get(&spec.bank);
+            let now = bound.and_then(|bound| catalog.banks.get(&bound.id.to_string())).map(|bank| &bank.agent);
+            let agent = now.or(bound.map(|bound| &bound.agent)).map_or("", |agent| agent);
+            let mut needs = Needs::of_agent(self.worker.agents.get(agent));
+            // A delivery gets whatever the agent had, to search the commits for it.
+            needs.secrets.extend(spec.credential_names.iter().map(String::as_str));
+            match brief.step {
+                Step::Deliver => (delivery(spec, job), needs),
+                _ => (turn(brief, spec, job, agent, prompt.message(spec, job).await?), needs),
+            }
+        };
+        needs
+            .connectors
+            .extend(spec.repositories.iter().filter(|_| !job.external).map(|repository| &*repository.connector));
+        Ok((work, needs))
+    }
+
+    fn verification(&self, spec: &JobSpec, job: &Job, prompt: &Prompt<'_>) -> Result<(Work, Needs<'_>)> {
+        let question = prompt.question(spec, job, None)?;
+        let mut verification = muster::Verification {
+            job_id: job.id.to_string(),
+            // An external member's commits are not here, and a check of the base alone must not pass for them.
+            repositories: if job.external { Vec::new() } else { repositories(spec, job) },
+            protection: protection(job),
+            ..Default::default()
+        };
+        let needs = match spec.acceptance.as_ref().map(|acceptance| &acceptance.verifier) {
+            Some(verifier) if verifier.kind == ComponentKind::Agent => {
+                (verification.agent, verification.message) = (verifier.name.to_string(), judging(&question));
+                Needs::of_agent(self.worker.agents.get(&verifier.name))
+            }
+            Some(verifier) => {
+                (verification.tool, verification.question_json) = (verifier.name.to_string(), question);
+                Needs::of_tool(self.worker.tools.get(&verifier.name))
+            }
+            None => Needs::default(),
+        };
+        Ok((Work::Verification(verification), needs))
+    }
+}
+
+fn turn(brief: &Brief, spec: &JobSpec, job: &Job, agent: &str, message: String) -> Work {
+    let resumes = job.checkpoint.as_ref().map(|from| WorkId { lease: from.lease, ..brief.id }.to_string());
+    Work::Turn(muster::Turn {
+        job_id: job.id.to_string(),
+        agent: agent.to_owned(),
+        number: job.turns + 1,
+        message,
+        repositories: repositories(spec, job),
+        state: job.checkpoint.as_ref().and_then(|checkpoint| checkpoint.state).map(view::part),
+        credential_names: spec.credential_names.clone(),
+        resumes: resumes.unwrap_or_default(),
+    })
+}
+
+fn delivery(spec: &JobSpec, job: &Job) -> Work {
+    Work::Delivery(muster::Delivery {
+        job_id: job.id.to_string(),
+        branch: job.id.branch(),
+        repositories: job.to_deliver(spec).map(|(repository, _)| view::repository(repository, job)).collect(),
+        protection: protection(job),
+    })
+}
+
+fn repositories(spec: &JobSpec, job: &Job) -> Vec<muster::Repository> {
+    spec.repositories.iter().map(|repository| view::repository(repository, job)).collect()
+}
+
+fn protection(job: &Job) -> Option<muster::Protection> {
+    job.protection.clone().map(|fixed| muster::Protection { protect: fixed.protect, unprotect: fixed.unprotect })
+}

@@ -36,41 +36,15 @@ async fn call(channel: &Channel, path: &str, headers: &[(&'static str, &str)]) -
     answer.map_or_else(|status| status.code(), |_| Code::Ok)
 }
 
-fn methods() -> Vec<String> {
-    let paths = |service: prost_reflect::ServiceDescriptor| {
-        service.methods().map(|method| format!("/{}/{}", service.full_name(), method.name())).collect::<Vec<_>>()
-    };
-    DESCRIPTORS.services().flat_map(paths).collect()
-}
-
 #[tokio::test]
-async fn no_method_is_open_but_connect_and_ping() {
+async fn a_token_that_another_server_signed_or_that_nobody_did_is_refused() {
     let (tenant, elsewhere) = tokio::join!(Tenant::new(), Tenant::new());
-    let channel = channel(&tenant).await;
-    let foreign = format!("Bearer {}", elsewhere.server.token);
-    let claims = tenant.server.token.split('.').nth(1).unwrap();
     // The header says {"alg":"none"}.
-    let unsigned = format!("Bearer eyJhbGciOiJub25lIn0.{claims}.");
-    assert!(methods().len() > 80);
-    for path in methods() {
-        let open = path.ends_with("DaemonService/Connect") || path.ends_with("DaemonService/Ping");
-        for headers in [&[][..], &[("authorization", foreign.as_str())], &[("authorization", unsigned.as_str())]] {
-            assert_eq!(
-                call(&channel, &path, headers).await,
-                if open { Code::Ok } else { Code::Unauthenticated },
-                "{path}"
-            );
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_components_token_reaches_nothing_that_is_for_people_or_workers() {
-    let tenant = Tenant::new().await;
-    let (channel, token) = (channel(&tenant).await, tenant.token("component/tool/scanner", "", "").await);
-    for path in methods().into_iter().filter(|path| !path.ends_with("/Connect") && !path.ends_with("/Ping")) {
-        let code = call(&channel, &path, &[("x-capability-grant", &token)]).await;
-        assert!(matches!(code, Code::PermissionDenied | Code::Unimplemented), "{path}: {code:?}");
+    let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", tenant.server.token.split('.').nth(1).unwrap());
+    for token in [&elsewhere.server.token, &unsigned] {
+        let answer =
+            call(&channel(&tenant).await, "/muster.v1.RunService/ListRuns", &[("x-capability-grant", token)]).await;
+        assert_eq!(answer, Code::Unauthenticated);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod banks;
+mod closing;
 mod components;
 mod definitions;
 mod durability;
@@ -9,6 +10,7 @@ mod enrolment;
 mod graphs;
 mod leases;
 mod members;
+mod methods;
 mod missions;
 mod outsiders;
 mod permissions;

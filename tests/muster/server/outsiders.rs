@@ -106,7 +106,7 @@ impl Instance {
 pub struct Member {
     pub client: Client,
     pub id: String,
-    grant: String,
+    pub grant: String,
     heartbeats: Option<AbortOnDropHandle<()>>,
 }
 

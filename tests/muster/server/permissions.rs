@@ -160,6 +160,23 @@ async fn revoking_a_token_ends_its_streams_and_leaves_the_subjects_others() {
     list_runs(&kept).await.unwrap();
 }
 
+/// `address` is the replica that the reader calls.
+async fn follows_a_job_until_can_read_is_revoked(tenant: &Tenant, address: &str) {
+    let job_id = tenant.job_id(&tenant.start(&job_mission(&[])).await).await;
+    grant(&tenant.client, "can_read bank/fixers user/bob").await;
+    let bob = Client::connect(address, &tenant.token("user/bob", "member", "").await).unwrap();
+    let events = bob.jobs().stream_job_events(job::StreamJobEventsRequest { job_id, since_seq: 0 }).await.unwrap();
+    revoke(&tenant.client, "can_read bank/fixers user/bob").await;
+    let ended = in_time("the stream's end", events.into_inner().collect::<Result<Vec<_>, _>>()).await;
+    refused(ended, Code::NotFound, "no job");
+}
+
+#[tokio::test]
+async fn revoking_a_relation_ends_the_streams_that_needed_it() {
+    let tenant = Tenant::new().await;
+    follows_a_job_until_can_read_is_revoked(&tenant, &tenant.server.address).await;
+}
+
 #[tokio::test]
 async fn the_command_line_grants_and_revokes_and_the_audit_record_shows_who_did_what() {
     let tenant = Tenant::new().await;
@@ -252,5 +269,6 @@ mod full {
         list_runs(&ada).await.expect("a token issued since is good at once");
         revoke_tokens(&tenant.client, Which::Subject("user/ada".into())).await.unwrap();
         refused(list_runs(&ada).await, Code::Unauthenticated, "revoked");
+        follows_a_job_until_can_read_is_revoked(&tenant, &second.address).await;
     }
 }

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use tonic::{Status, Streaming, codegen::BoxStream};
 use uuid::Uuid;
 
-use super::{Ops, accept};
+use super::{Ops, accept, jobs::still_reads};
 use crate::{
     api::{
         error::{Result, invalid, parse},
@@ -49,7 +49,8 @@ impl Ops {
         accept(caller, Need::Role(Role::Member), &request)?;
         let (id, run) = self.job_of(caller, &request.job_id).await?;
         let blob = part(run.job(id).map(|(_, _, job)| job), &request.part_id, false)?;
-        Ok(self.chunks(caller, run.id, blob))
+        let chunks = self.chunks(caller, run.id, blob);
+        Ok(self.interruptible_unless(caller, still_reads(run, id), chunks))
     }
 
     /// The size and chunks of a bundle of the job that the caller's grant is to verify.

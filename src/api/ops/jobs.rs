@@ -38,6 +38,14 @@ pub(super) fn too_long() -> String {
     format!("is larger than the limit of {} MiB", limits::OUTPUT_BYTES / limits::MIB)
 }
 
+/// The check of a stream that shows the job. One whose bank is deleted is about to close, and its readers are told so.
+pub(super) fn still_reads(run: Run, job: JobId) -> impl Fn(&Caller) -> Result<()> {
+    move |caller| match JobRef::of(&run, job, &caller.catalog) {
+        JobRef { bank: None, .. } => Ok(()),
+        job => permit(caller, Need::ReadJob(job)),
+    }
+}
+
 /// An input that is still to be sent.
 pub(super) struct Message {
     pub text: String,
@@ -139,12 +147,7 @@ impl Ops {
             let store = store.clone();
             async move { Ok(proto::StreamJobEventsResponse { event: Some(entry.complete(&store, run_id).await?) }) }
         });
-        // A job whose bank is deleted is about to close, and its readers are told so.
-        let may_read = move |caller: &Caller| match JobRef::of(&run, job, &caller.catalog) {
-            JobRef { bank: None, .. } => Ok(()),
-            job => permit(caller, Need::ReadJob(job)),
-        };
-        Ok(self.interruptible_unless(caller, may_read, events))
+        Ok(self.interruptible_unless(caller, still_reads(run, job), events))
     }
 
     pub async fn send_input(

@@ -165,7 +165,11 @@ impl Ops {
                 text::line(id, 80)
             ))));
         };
-        let jobs = self.jobs_in_flight(&members).await?.get(&member.id).map_or(0, Vec::len);
+        let jobs = if bank.external {
+            self.open_jobs_of(member.id).await?
+        } else {
+            self.jobs_in_flight(&members).await?.get(&member.id).map_or(0, Vec::len)
+        };
         Ok(if member.is_draining(bank) {
             Err(Status::resource_exhausted(format!("member {id} is draining, and takes no new job")))
         } else if jobs >= bank.jobs_per_member as usize {

@@ -14,7 +14,7 @@ use crate::{
         view,
     },
     auth::{Caller, Need, permit},
-    engine::{self, Command, Origin, Purpose},
+    engine::{self, Command, Origin, Purpose, Queue},
     plan::NodeKind,
     proto::{
         gibson::{
@@ -24,13 +24,15 @@ use crate::{
         },
         typed,
     },
-    types::{Component, ComponentKind, Name, Role, RunId, limits},
+    types::{Component, ComponentKind, Name, Role, RunId, Tenant, limits},
 };
 
 /// For a caller who sets no deadline.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// How long before the caller's deadline a wait is given up, so that the answer can still say why.
 const MARGIN: Duration = Duration::from_millis(50);
+/// How long a call waits for its component to be started, since a name that nobody has is most often a mistake.
+const START_UP: Duration = Duration::from_secs(5);
 
 pub(super) struct Call {
     pub component: Component,
@@ -44,9 +46,16 @@ pub(super) struct Call {
 /// How a call ended.
 pub(super) struct Called {
     /// Its output as JSON, or why there is none.
-    pub output: std::result::Result<String, String>,
-    pub timed_out: bool,
+    pub output: std::result::Result<String, (Cause, String)>,
     pub finding_ids: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    Failed,
+    TimedOut,
+    /// Nothing that is running has its name.
+    Unserved,
 }
 
 /// Stops a run that nobody waits for any more, also when the request is dropped.
@@ -110,9 +119,14 @@ impl Ops {
         let called = self.call(caller, Call { component, config, input, timeout }, &wait).await?;
         Ok(match called.output {
             Ok(output_json) => CallToolResponse { output_json, error: None },
-            Err(message) => {
-                let code = if called.timed_out { "TOOL_TIMEOUT" } else { "TOOL_EXEC_FAILED" }.to_owned();
-                let error = Some(ComponentError { code, message, retryable: called.timed_out });
+            Err((cause, message)) => {
+                let code = match cause {
+                    Cause::Failed => "TOOL_EXEC_FAILED",
+                    Cause::TimedOut => "TOOL_TIMEOUT",
+                    Cause::Unserved => "TOOL_NOT_FOUND",
+                };
+                let error =
+                    Some(ComponentError { code: code.to_owned(), message, retryable: cause == Cause::TimedOut });
                 CallToolResponse { output_json: String::new(), error }
             }
         })
@@ -135,7 +149,7 @@ impl Ops {
         let call = Call { component, config: Config::PluginConfig(config), input, timeout };
         let (result, error) = match self.call(caller, call, &wait).await?.output {
             Ok(json) => (Some(typed::of_text(&json)), String::new()),
-            Err(error) => (None, error),
+            Err((_, error)) => (None, error),
         };
         Ok(QueryPluginResponse { result, error, duration_ms: began.elapsed().as_millis() as i64 })
     }
@@ -181,21 +195,40 @@ impl Ops {
         let mut stop = StopOnDrop { ops: self, caller, run: Some(id) };
         self.store.start_run(id, origin, plan).await?;
         let late = format!("{} did not answer before the deadline, and is stopped", call.component);
-        let run = self.until(caller, wait, late, async { Ok(subscription.ended().await?) }).await?;
-        let run = run.ok_or_else(|| Status::internal("the call's run is gone"))?;
+        let end = async {
+            tokio::select! {
+                biased;
+                ended = subscription.ended() => Ok(ended?),
+                unserved = self.unserved(&caller.tenant, &call.component) => unserved.map(|()| None),
+            }
+        };
+        let Some(run) = self.until(caller, wait, late, end).await? else {
+            let why = format!("no worker or registered component has {}", call.component);
+            return Ok(Called { output: Err((Cause::Unserved, why)), finding_ids: Vec::new() });
+        };
         stop.run = None;
 
         let node = &run.nodes[0];
+        let took = node.started_at.zip(node.ended_at).map(|(started, ended)| ended.since(started));
+        let timed_out = run.plan.nodes[0].timeout.is_some_and(|limit| took >= Some(limit));
         let output = match run.output(0).filter(|_| node.status == engine::Status::Completed) {
             Some(output) => Ok(view::output_json(&self.store, id, &output).await?),
-            None => Err(node.error.clone().unwrap_or_else(|| format!("{} gave no output", call.component))),
+            None => Err((
+                if timed_out { Cause::TimedOut } else { Cause::Failed },
+                node.error.clone().unwrap_or_else(|| format!("{} gave no output", call.component)),
+            )),
         };
-        let took = node.started_at.zip(node.ended_at).map(|(started, ended)| ended.since(started));
-        Ok(Called {
-            timed_out: output.is_err() && run.plan.nodes[0].timeout.is_some_and(|limit| took >= Some(limit)),
-            output,
-            finding_ids: node.findings.iter().map(|found| found.id.clone()).collect(),
-        })
+        Ok(Called { output, finding_ids: node.findings.iter().map(|found| found.id.clone()).collect() })
+    }
+
+    /// Returns only if nobody has the component, even after some time to start.
+    async fn unserved(&self, tenant: &Tenant, component: &Component) -> Result<()> {
+        let queue = Queue::Component(component.clone());
+        tokio::time::sleep(START_UP).await;
+        if self.store.live_workers(tenant).await?.iter().any(|worker| worker.queues.contains(&queue)) {
+            std::future::pending::<()>().await;
+        }
+        Ok(())
     }
 
     /// `answer`, unless the caller's deadline or an interruption comes first.

@@ -10,7 +10,7 @@ use super::{
     Ops, accept,
     admission::JobFields,
     banks::bank_of,
-    calls::{Call, Called, deadline},
+    calls::{Call, Called, Cause, deadline},
     jobs::Message,
     opening::Opening,
     waits::Wait,
@@ -102,6 +102,14 @@ fn permit_agent_of(caller: &Caller, bank: &Bank, name: &str) -> Result<()> {
     Ok(())
 }
 
+fn codes(cause: Cause) -> (ResultStatus, ErrorCode) {
+    match cause {
+        Cause::Failed => (ResultStatus::Failed, ErrorCode::ChildAgentFailed),
+        Cause::TimedOut => (ResultStatus::Timeout, ErrorCode::AgentTimeout),
+        Cause::Unserved => (ResultStatus::Failed, ErrorCode::NotFound),
+    }
+}
+
 fn failure(code: ErrorCode, message: String) -> Option<ResultError> {
     Some(ResultError { code: code.into(), message, ..Default::default() })
 }
@@ -121,11 +129,13 @@ impl Ops {
             Some(Target::JobId(job)) => self.delegate_to_job(caller, &wait, (name, task), &job, key).await,
             Some(Target::Ephemeral(_)) | None => {
                 let agent = Component { kind: ComponentKind::Agent, name: parse("name", name)? };
-                let Called { output, timed_out, finding_ids } = self.call_agent(caller, &wait, agent, task).await?;
+                let Called { output, finding_ids } = self.call_agent(caller, &wait, agent, task).await?;
                 let (status, output, error) = match output {
                     Ok(json) => (ResultStatus::Success, Some(typed::of_text(&json)), None),
-                    Err(why) if timed_out => (ResultStatus::Timeout, None, failure(ErrorCode::AgentTimeout, why)),
-                    Err(why) => (ResultStatus::Failed, None, failure(ErrorCode::ChildAgentFailed, why)),
+                    Err((cause, why)) => {
+                        let (status, code) = codes(cause);
+                        (status, None, failure(code, why))
+                    }
                 };
                 let result = types::Result { status: status.into(), output, finding_ids, error, ..Default::default() };
                 let error = result.error.clone();
@@ -150,9 +160,10 @@ impl Ops {
         let mut result = json!({"Status": "success", "Output": null, "Findings": called.finding_ids, "Metadata": {}});
         match called.output {
             Ok(json) => result["Output"] = serde_json::from_str(&json).unwrap_or(Value::String(json)),
-            Err(message) => {
-                result["Status"] = if called.timed_out { "timeout" } else { "failed" }.into();
-                let code = if called.timed_out { "AGENT_TIMEOUT" } else { "CHILD_AGENT_FAILED" };
+            Err((cause, message)) => {
+                let (status, code) = codes(cause);
+                result["Status"] = status.as_str_name().trim_start_matches("RESULT_STATUS_").to_lowercase().into();
+                let code = code.as_str_name().trim_start_matches("ERROR_CODE_");
                 result["error"] = json!({"code": code, "message": message, "retryable": false});
             }
         }

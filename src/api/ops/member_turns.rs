@@ -64,7 +64,7 @@ impl Ops {
     }
 
     /// A job takes up a slot for as long as it is open, because the member keeps its checkout.
-    async fn open_jobs_of(&self, member: MemberId) -> Result<usize> {
+    pub(super) async fn open_jobs_of(&self, member: MemberId) -> Result<usize> {
         let mut open = 0;
         for (holding, pulled) in self.pulled_by(member).await? {
             let (held, (_, job)) = (pulled.is_held_by(member), pulled.parts());

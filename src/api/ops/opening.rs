@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use tonic::{Code, Status};
 use uuid::{Builder, Uuid};
 
@@ -154,7 +155,7 @@ impl Ops {
         if key.is_some() {
             let same = run.origin.input.as_deref() == Some(&opening.spec.goal)
                 && run.origin.member == opening.member.parse().ok()
-                && self.store.definition(&run.origin.plan).await? == opening.mission();
+                && self.store.definition(&run.origin.plan).await?.encode_to_vec() == opening.mission().encode_to_vec();
             same.then_some(()).ok_or_else(key_reused)?;
         }
         let job = run.nodes[0].job.as_ref().map(|job| job.id);
@@ -195,10 +196,12 @@ impl Ops {
             admission.refuse(format!("{}.goal", opening.fields.spec), super::jobs::too_long());
         }
         for flaw in compiled.as_ref().err().into_iter().flatten() {
-            // What is malformed names nothing either, and saying so again would not help.
+            // What is malformed names nothing either, and is reported once: a bank as unknown, the rest as malformed.
             let field = opening.field(&flaw.field);
-            admission.unmet.retain(|(_, other)| other.field != field);
-            admission.refuse(field, &flaw.message);
+            if field != opening.fields.bank {
+                admission.unmet.retain(|(_, other)| other.field != field);
+                admission.refuse(field, &flaw.message);
+            }
         }
         for field in compiled.iter().flat_map(|plan| &plan.unsupported) {
             admission.refuse(opening.field(field), "this version of Muster cannot run this field");

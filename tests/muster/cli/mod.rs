@@ -1,6 +1,7 @@
 //! The commands, as typed.
 
 mod admin;
+mod jobs;
 mod runs;
 mod servers;
 mod steering;

@@ -1,12 +1,14 @@
 use musterd::proto::{
-    gibson::bank::v1::{DeleteBankRequest, ListMembersRequest, Member, MemberState},
+    gibson::{bank::v1::*, job::v1::OpenJobRequest},
     muster::{self, assignment::Work},
 };
 use serde_json::json;
+use tonic::Code;
 
 use super::{
+    jobs::{opening, spec},
     stand_in::usual_answer,
-    tenant::{Tenant, bank, connector, job_mission, node, output, tool_node},
+    tenant::{Tenant, bank, connector, job_mission, node, output, refused, tool_node},
 };
 
 async fn members(tenant: &Tenant) -> Vec<Member> {
@@ -86,4 +88,76 @@ async fn deleting_a_bank_abandons_its_jobs_even_those_that_open_later() {
             ("bank fixers was deleted", &json!("abandoned"))
         );
     }
+}
+
+fn new_bank(name: &str) -> CreateBankRequest {
+    let (name, provider_config_name) = (name.into(), "sonnet".into());
+    CreateBankRequest { name, provider_config_name, login_shape: LoginShape::Bedrock.into(), ..Default::default() }
+}
+
+fn resize(desired_count: i32) -> UpdateBankRequest {
+    UpdateBankRequest { id: "fixers".into(), desired_count: Some(desired_count), ..Default::default() }
+}
+
+#[tokio::test]
+async fn a_created_bank_has_the_defaults_and_only_its_owner_changes_it() {
+    let tenant = Tenant::new().await;
+    let mut ada = tenant.client_for("user/ada", "writer", "").await.banks();
+    let bank = ada.create_bank(new_bank("mine")).await.unwrap().into_inner().bank.unwrap();
+    assert_eq!((&*bank.agent_name, bank.max_jobs_in_flight, bank.spill_policy()), ("claude", 1, SpillPolicy::Queue));
+    assert_eq!((bank.stale_limit.unwrap().seconds, &*bank.owner.unwrap().id), (24 * 3600, "ada"));
+    refused(ada.create_bank(new_bank("mine")).await, Code::AlreadyExists, "mine");
+
+    let subscription = CreateBankRequest { login_shape: LoginShape::Subscription.into(), ..new_bank("b") };
+    let unnamed = |request| CreateBankRequest { provider_config_name: String::new(), ..request };
+    for (request, field) in [
+        (subscription.clone(), "provider_config_name"),
+        (unnamed(new_bank("b")), "provider_config_name"),
+        (CreateBankRequest { tenant_owned: true, ..unnamed(subscription) }, "login_shape"),
+        (CreateBankRequest { desired_count: 1001, ..new_bank("b") }, "desired_count"),
+    ] {
+        refused(ada.create_bank(request).await, Code::InvalidArgument, field);
+    }
+
+    let update = UpdateBankRequest { id: bank.id, ..resize(3) };
+    let updated = ada.update_bank(update.clone()).await.unwrap().into_inner().bank.unwrap();
+    assert_eq!((updated.desired_count, updated.max_jobs_in_flight), (3, 1));
+    let mut bob = tenant.client_for("user/bob", "writer", "").await.banks();
+    refused(bob.update_bank(update.clone()).await, Code::NotFound, "no bank");
+    tenant.allow("can_send", "bank/mine", "user/bob").await;
+    refused(bob.update_bank(update).await, Code::PermissionDenied, "owner");
+}
+
+#[tokio::test]
+async fn a_pinned_job_goes_to_its_member_and_shrinking_drains_the_least_busy() {
+    let tenant = Tenant::new().await;
+    tenant.client.banks().update_bank(resize(2)).await.unwrap();
+    let mut worker = tenant.worker().await;
+    let last = members(&tenant).await.pop().unwrap().id;
+    let pinned = |member_id: &str| OpenJobRequest { member_id: member_id.into(), ..opening(spec("Go.")) };
+    refused(tenant.client.jobs().open_job(pinned("nobody")).await, Code::NotFound, "member_id");
+    tenant.open(pinned(&last)).await;
+    assert_eq!(worker.assignment().await.member_id, last);
+    refused(tenant.client.jobs().open_job(pinned(&last)).await, Code::ResourceExhausted, "full");
+
+    tenant.client.banks().update_bank(resize(1)).await.unwrap();
+    let kept = &members(&tenant).await[..1];
+    assert_eq!((&kept[0].id, states(kept)), (&last, vec![(MemberState::Busy, 1)]));
+}
+
+#[tokio::test]
+async fn a_full_bank_spills_into_shared_slots_unless_it_is_external() {
+    let tenant = Tenant::new().await;
+    let spill = UpdateBankRequest { spill_policy: Some(SpillPolicy::Ephemeral.into()), ..resize(1) };
+    tenant.client.banks().update_bank(spill.clone()).await.unwrap();
+    let mut worker = tenant.worker().await;
+    let mut on_member = Vec::new();
+    for _ in 0..2 {
+        tenant.open(opening(spec("Go."))).await;
+        on_member.push(!worker.assignment().await.member_id.is_empty());
+    }
+    assert_eq!(on_member, [true, false]);
+
+    tenant.apply(muster::BankConfig { external: true, ..bank() }, connector()).await;
+    refused(tenant.client.banks().update_bank(spill).await, Code::InvalidArgument, "external");
 }

@@ -108,16 +108,19 @@ async fn a_run_that_could_not_succeed_is_refused_with_each_reason_and_stores_not
     let tenant = Tenant::new().await;
     let start = async |mission| tenant.client.runs().start_run(start_request(&mission)).await;
     refused(start(job_mission(&[("/job_config/bank", json!("fixer"))])).await, Code::NotFound, "did you mean `fixers`");
-    let mut mission = job_mission(&[
+    let mission = job_mission(&[
         ("/job_config/job/repositories/0/deliverable", json!("MERGE_REQUEST")),
         ("/job_config/job/credential_names", json!(["absent"])),
     ]);
-    mission["nodes"]["ask"] = json!({"type": "NODE_TYPE_AGENT", "agent_config": {"agent_name": "helper"}});
     let status = start(mission).await.unwrap_err();
     let mut fields: Vec<_> =
         status.get_details_bad_request().unwrap().field_violations.into_iter().map(|each| each.field).collect();
     fields.sort();
-    assert_eq!(fields, ["nodes.ask.type", "nodes.fix.credential_names", "nodes.fix.repositories"]);
+    assert_eq!(
+        fields,
+        ["credential_names[0]", "repositories[0].deliverable"]
+            .map(|field| format!("nodes.fix.job_config.spec.{field}"))
+    );
     assert!(
         tenant.client.runs().list_runs(muster::ListRunsRequest::default()).await.unwrap().into_inner().runs.is_empty()
     );

@@ -8,11 +8,11 @@ use uuid::Uuid;
 
 use super::{
     Error, Result, Store, dialect,
-    entity::{entity, member, worker},
+    entity::{entity, job, member, run, work, worker},
 };
 use crate::{
     engine::Queue,
-    types::{BankId, JobId, MemberId, Principal, RunId, Tenant, Timestamp, WorkerId},
+    types::{BankId, JobId, MemberId, Principal, RunId, Tenant, Timestamp, WorkId, WorkerId},
 };
 
 /// How long a member that is not heard from stays listed.
@@ -119,6 +119,26 @@ impl Store {
             let alive = row.expires_at >= self.now().0 || !self.clock.may_expire(self.settings.lease);
             alive && row.tenant == **tenant && row.subject == subject.to_string()
         }))
+    }
+
+    /// Who has the lease, if it is live, and whether it is a job's. Only a run with an open job is read for that.
+    pub async fn holder_of(&self, tenant: &Tenant, id: WorkId) -> Result<Option<(WorkerId, bool)>> {
+        let of_run =
+            work::Entity::find().filter(work::Column::Run.eq(id.run.0)).filter(work::Column::Tenant.eq(&**tenant));
+        let row = of_run.filter(work::Column::Lease.eq(i64::from(id.lease))).one(self.reader()).await?;
+        let Some(worker) = row.and_then(|row| row.worker).map(WorkerId) else { return Ok(None) };
+        let open = job::Entity::find().filter(Expr::col(job::Column::Open)).filter(job::Column::Run.eq(id.run.0));
+        if open.one(self.reader()).await?.is_none() {
+            return Ok(Some((worker, false)));
+        }
+        let run = self.load_run(id.run).await?;
+        Ok(run.and_then(|run| Some((worker, run.nodes[run.node_of_lease(id.lease)?].job.is_some()))))
+    }
+
+    /// As [`run_number`](Self::run_number), of a run that has not been read.
+    pub async fn number_of_run(&self, tenant: &Tenant, id: RunId) -> Result<u64> {
+        let Some(row) = run::Entity::find_by_id(id.0).one(self.reader()).await? else { return Ok(0) };
+        self.run_number(tenant, &row.name, (Timestamp(row.created_at), id)).await
     }
 
     /// Muster's own and others', oldest first.

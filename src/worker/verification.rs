@@ -1,6 +1,6 @@
 //! Judging a job's commits, with a tool or an agent, in a clean checkout.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{
     agent,
@@ -10,6 +10,7 @@ use super::{
     workspace::{self, Workspace},
 };
 use crate::{
+    config::ToolKind,
     git,
     proto::muster::{Protection, Verification, VerificationResult},
 };
@@ -22,6 +23,12 @@ pub async fn verify(attempt: &Attempt, verification: Verification) -> Result<Ver
         // An agent makes no exception to the paths that are always protected.
         None => Protection { unprotect: Vec::new(), ..fixed.unwrap_or_default() },
     };
+    let needs_commits = !enforced.protect.is_empty() || tool.is_some_and(|tool| tool.kind == ToolKind::Check);
+    ensure!(
+        !(verification.commits_withheld && needs_commits),
+        "tool `{name}` has `check` or `protect`, and cannot see the commits of an external member; \
+         use a `command` that judges the question's deliverables"
+    );
     let guard = git::Protection::new(&enforced.protect, &enforced.unprotect)?;
     let (workspace, repositories) = Workspace::prepare(attempt, &repositories).await?;
     let answer = if let Some(paths) = workspace::protected_changes(&repositories, &guard) {

@@ -49,6 +49,7 @@ impl Link {
             job_id: job.id.to_string(),
             // An external member's commits are not here, and a check of the base alone must not pass for them.
             repositories: if job.external { Vec::new() } else { repositories(spec, job) },
+            commits_withheld: job.external && !spec.repositories.is_empty(),
             protection: protection(job),
             ..Default::default()
         };

@@ -13,7 +13,7 @@ use crate::{
         view::{answer, payload::Payload},
     },
     auth::{Caller, Grant, Need, permit},
-    engine::{Brief, Holder, Outcome, Queue},
+    engine::{Brief, Holder, Outcome, Purpose, Queue},
     proto::gibson::component::v1 as proto,
     store::{Attachments, Profile},
     types::{Component, ComponentKind, Mask, WorkId, WorkerId, limits::DESCRIPTION_BYTES},
@@ -156,7 +156,13 @@ impl Ops {
             let grant = self.sign(&brief, Grant::work(&brief.origin, component.clone(), brief.id, job)).await?;
             let server = caller.reached_at.clone().unwrap_or_else(|| format!("http://{}", self.address));
             let prompt = Prompt::read(&self.store, &brief).await?;
-            Payload { brief: &brief, prompt, component, grant, server }.work()
+            let run_number = match (component.kind, brief.origin.purpose) {
+                (ComponentKind::Agent, Purpose::Mission) => {
+                    self.store.number_of_run(&caller.tenant, brief.id.run).await?
+                }
+                _ => 1,
+            };
+            Payload { brief: &brief, prompt, component, grant, server, run_number }.work()
         });
         match work.await {
             Ok(work) => Ok(work.map(|work| (brief, work))),
@@ -172,9 +178,7 @@ impl Ops {
     ) -> Result<proto::SubmitResultResponse> {
         accept(caller, Need::Poll, &request)?;
         let work: WorkId = parse("work_id", &request.work_id)?;
-        let run = self.run_of(caller, work.run).await?;
-        let node = run.node_of_lease(work.lease).map(|index| &run.nodes[index]);
-        let Some((node, (_, Holder { worker, .. }))) = node.and_then(|node| Some((node, node.lease()?))) else {
+        let Some((worker, verifies)) = self.store.holder_of(&caller.tenant, work).await? else {
             let repeat = (Outcome::Interrupted, Attachments::default());
             self.store.answer(&caller.tenant, WorkerId(Default::default()), work, repeat).await?;
             return Ok(proto::SubmitResultResponse {});
@@ -182,7 +186,7 @@ impl Ops {
         if self.store.subject_of(worker).await?.as_ref() != Some(&caller.principal) {
             return Err(Status::not_found(format!("{} does not have the work {work}", caller.principal)));
         }
-        let reported = answer::read(served_by(caller).kind, node.job.is_some(), request);
+        let reported = answer::read(served_by(caller).kind, verifies, request);
         let result = result::read(&self.store, work.run, &self.mask(&caller.tenant).await?, Some(reported)).await?;
         self.store.answer(&caller.tenant, worker, work, result).await?;
         Ok(proto::SubmitResultResponse {})

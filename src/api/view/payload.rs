@@ -31,6 +31,8 @@ pub struct Payload<'a> {
     pub grant: String,
     /// The URL at which the component reaches this server.
     pub server: String,
+    /// Only an agent is told it.
+    pub run_number: u64,
 }
 
 /// What a component is asked, whatever its kind.
@@ -113,6 +115,7 @@ impl<'a> Payload<'a> {
             target: brief.origin.labels.get(super::mission::TARGET).map(|target| map([("id", target.clone())])),
             trace_id: brief.id.run.0.simple().to_string(),
             mission_run_id: run,
+            run_number: self.run_number.try_into().unwrap_or(i32::MAX),
             agent_run_id: brief.id.to_string(),
             job_id: brief.job.as_ref().map(|job| job.id.to_string()).unwrap_or_default(),
             ..Default::default()

@@ -55,7 +55,7 @@ async fn an_agent_gets_its_task_and_a_grant_that_ends_with_the_work() {
     let work = scout.work().await;
     let request = payload(&work);
     assert_eq!((&*work.work_type, work.timeout_ms), ("agent_execute", 0));
-    assert_eq!(request["task"]["goal"], "Look.");
+    assert_eq!((&request["task"]["goal"], &request["runNumber"]), (&json!("Look."), &json!(1)));
     assert_eq!(request["task"]["context"], json!({"depth": {"stringValue": "shallow"}}));
     assert_eq!(request["callbackToken"], work.context["capability_grant"]);
 
@@ -139,6 +139,40 @@ async fn the_lists_have_live_instances_and_what_workers_offer_within_the_tenant(
 
     let stranger = tenant.client_for("user/eve", "admin", "other").await;
     assert_eq!(stranger.daemon().list_tools(daemon::ListToolsRequest {}).await.unwrap().into_inner().tools, []);
+}
+
+#[tokio::test]
+async fn a_nodes_timeout_replaces_the_default_wait_and_a_call_names_its_source() {
+    let tenant = Tenant::new().await;
+    let (scout, scanner) = (Instance::of(&tenant, "agent/scout").await, Instance::of(&tenant, "tool/scanner").await);
+    let mut slow = tool_mission();
+    slow["nodes"]["scan"]["timeout"] = json!("2h");
+    tenant.start(&slow).await;
+    assert!(scanner.work().await.timeout_ms > 3_600_000);
+
+    tenant.start(&agent_mission()).await;
+    let task = scout.work().await;
+    let mut granted = tenant.client.with_token(&task.context["capability_grant"]).unwrap().components();
+    let call =
+        component::CallToolRequest { tool_name: "scanner".into(), input_json: "[1]".into(), ..Default::default() };
+    let (called, ()) = tokio::join!(granted.call_tool(call), async {
+        let work = scanner.work().await;
+        assert_eq!([&work.context["source_work_id"], &work.context["caller_tenant"]], [&task.work_id, "default"]);
+        scanner.submit(&work, json!({"outputJson": input(&work).to_string()})).await.unwrap();
+    });
+    assert_eq!(called.unwrap().into_inner().output_json, "[1]");
+}
+
+#[tokio::test]
+async fn work_is_not_lost_to_a_poll_whose_caller_has_hung_up() {
+    let tenant = Tenant::new().await;
+    let scout = Instance::of(&tenant, "agent/scout").await;
+    let mut poll = tonic::Request::new(component::PollWorkRequest { instance_id: scout.id.clone(), timeout_ms: 0 });
+    poll.metadata_mut().insert("grpc-timeout", "200m".parse().unwrap());
+    scout.client.components().poll_work(poll).await.unwrap_err();
+    let id = tenant.start(&agent_mission()).await;
+    scout.submit(&scout.work().await, json!({"result": {"output": {"stringValue": "seen"}}})).await.unwrap();
+    assert_eq!(output(&tenant.ended(&id).await, "it"), "seen");
 }
 
 async fn get(url: &str, token: &str) -> String {

@@ -15,8 +15,9 @@ use tonic::{Code, Status};
 
 use super::{
     outsiders::{Instance, Member, credential, eventually, store_secrets},
-    tenant::{Tenant, job_mission, output, refused, tool_node},
+    tenant::{Tenant, bank, connector, job_mission, output, refused, tool_node},
 };
+use crate::support::Project;
 
 #[tokio::test]
 async fn a_member_carries_a_job_through_three_passes_and_delivers_after_the_close() {
@@ -216,6 +217,34 @@ async fn a_member_reads_the_secrets_of_its_open_jobs_and_their_opener_cannot_red
 
     tenant.client.runs().stop_run(muster::StopRunRequest { run_id: id }).await.unwrap();
     refused(credential(&member.client, "forge").await, Code::PermissionDenied, "can_resolve");
+}
+
+#[tokio::test]
+async fn a_turn_that_never_ends_goes_stale() {
+    let tenant = Tenant::new().await;
+    let stale_limit = Some(prost_types::Duration { seconds: 2, nanos: 0 });
+    tenant.apply(muster::BankConfig { stale_limit, ..bank() }, connector()).await;
+    let member = Member::of(&tenant).await;
+    let id = tenant.start(&job_mission(&[])).await;
+    member.pull().await;
+    assert_eq!(output(&tenant.ended(&id).await, "fix")["verdict"], "abandoned");
+}
+
+#[tokio::test]
+async fn a_workers_check_does_not_pass_commits_that_it_cannot_see() {
+    let project = Project::new().await;
+    let command = r#"["sh", "-c", "echo '{\"pass\": true, \"score\": 1}'"]"#;
+    project.write("muster.toml", format!("[tools.verifier]\ncheck = ['true']\n[tools.reader]\ncommand = {command}"));
+    let tenant = Tenant::of(project, &[]).await;
+    let member = Member::of(&tenant).await;
+    let id = tenant.start(&job_mission(&[("/job_config/max_passes", json!(1))])).await;
+    member.turn(&member.pull().await).await;
+    let run = tenant.ended(&id).await;
+    assert!(run.error().contains("cannot see the commits of an external member"), "{run:?}");
+
+    tenant.start(&job_mission(&[("/job_config/acceptance/verifier_component", json!("tool/reader"))])).await;
+    member.turn(&member.pull().await).await;
+    assert_eq!(member.subscribe().await.unwrap().next().await.kind(), InputKind::WrapUp);
 }
 
 async fn put(client: &Client, key: &str, data: Vec<u8>, if_match: &str) -> Result<String, Status> {

@@ -4,8 +4,8 @@ use sea_orm_migration::{MigrationTrait, MigratorTrait};
 
 mod m0001_initial;
 mod m0002_access;
-mod m0005_definitions;
-mod m0006_components;
+mod m0003_definitions;
+mod m0004_components;
 
 pub struct Migrator;
 
@@ -14,8 +14,8 @@ impl MigratorTrait for Migrator {
         vec![
             Box::new(m0001_initial::Migration),
             Box::new(m0002_access::Migration),
-            Box::new(m0005_definitions::Migration),
-            Box::new(m0006_components::Migration),
+            Box::new(m0003_definitions::Migration),
+            Box::new(m0004_components::Migration),
         ]
     }
 }

@@ -76,6 +76,10 @@ impl Ops {
     pub(super) async fn launch(&self, caller: &Caller, launch: Launch) -> Result<Arc<Run>> {
         let Launch { id, mission, variables, name, constraints, mut labels, site, held } = launch;
         let catalog = self.store.catalog(&caller.tenant).await?;
+        if constraints.as_ref().is_some_and(|given| *given != MissionConstraints::default()) {
+            // An override can lift what the mission's author forbade.
+            permit(caller, Need::Role(Role::Writer))?;
+        }
         let changed = |mut definition: MissionDefinition| {
             name.iter().for_each(|name| definition.name.clone_from(name));
             constraints.iter().for_each(|given| override_constraints(&mut definition, given));

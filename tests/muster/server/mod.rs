@@ -25,3 +25,4 @@ mod steering;
 mod targets;
 mod tenant;
 mod verify_loop;
+mod world;

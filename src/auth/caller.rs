@@ -12,6 +12,8 @@ use crate::{
     types::{BankId, Component, JobId, MemberId, Principal, Role, RunId, Tenant, WorkId},
 };
 
+const MAX_HOPS: u32 = 8;
+
 /// The holder of a valid token or grant.
 #[derive(Debug, Clone)]
 pub struct Caller {
@@ -67,11 +69,13 @@ pub struct Actor {
     pub role: Role,
     /// Of the catalog, when they were last known to hold a good token. A later revocation of the subject ends it.
     pub revision: i64,
+    /// Through how many grants their rights have been passed on.
+    pub hops: u32,
 }
 
 impl Actor {
     pub fn starter_of(origin: &Origin) -> Self {
-        Self { principal: origin.by.clone(), role: origin.role, revision: origin.revision }
+        Self { principal: origin.by.clone(), role: origin.role, revision: origin.revision, hops: origin.hops }
     }
 }
 
@@ -99,7 +103,16 @@ impl Caller {
     pub fn actor(&self) -> Actor {
         let (principal, role) = self.acts_for();
         let revision = self.lender().map_or(self.revision, |actor| actor.revision);
-        Actor { principal: principal.clone(), role, revision }
+        Actor { principal: principal.clone(), role, revision, hops: self.lender().map_or(0, |actor| actor.hops + 1) }
+    }
+
+    /// The same, for passing those rights on to a run or an input. Unbounded, a member could keep them for ever.
+    pub fn pass_on(&self) -> Result<Actor, Status> {
+        Some(self.actor()).filter(|actor| actor.hops <= MAX_HOPS).ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "rights can be passed on from grant to grant only to a depth of {MAX_HOPS}"
+            ))
+        })
     }
 
     pub(super) fn acts_for(&self) -> (&Principal, Role) {

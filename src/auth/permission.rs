@@ -8,7 +8,7 @@ use super::{Caller, Scope};
 use crate::{
     engine::Run,
     store::{Bank, Catalog, Object, Relation},
-    types::{Component, JobId, Principal, Role, Tenant},
+    types::{Component, JobId, Principal, Role, RunId, Tenant},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -59,13 +59,20 @@ pub struct JobRef<'a> {
     /// `None`: it has been deleted.
     pub bank: Option<&'a Bank>,
     pub opener: &'a Principal,
+    /// Its own run, and the one under whose grant it was opened.
+    runs: [Option<RunId>; 2],
 }
 
 impl<'a> JobRef<'a> {
     pub fn of(run: &'a Run, id: JobId, catalog: &'a Catalog) -> Self {
         let binding = run.job(id).and_then(|(index, ..)| run.job_spec(index)).map(|(_, binding)| binding);
         let bank = binding.and_then(|binding| catalog.banks.get(&binding.id.to_string()));
-        Self { id, bank: bank.map(|bank| &**bank), opener: &run.origin.by }
+        Self {
+            id,
+            bank: bank.map(|bank| &**bank),
+            opener: &run.origin.by,
+            runs: [Some(run.id), run.origin.started_under],
+        }
     }
 }
 
@@ -134,6 +141,9 @@ pub fn permit(caller: &Caller, need: Need<'_>) -> Result<(), Status> {
         }
         Need::CloseJob(_) if matches!(caller.scope, Scope::Work { may_close: false, .. }) => {
             lacks(holder, "can_close: of all grants, only that of a mission's own node closes a job")
+        }
+        Need::CloseJob(job) if caller.work().is_some_and(|work| !job.runs.contains(&Some(work.run))) => {
+            lacks(holder, "can_close: a node's grant closes only the jobs of its own run, and those that it opened")
         }
         Need::CloseJob(job) if !caller.owns(job.bank) => {
             lacks(actor, "can_close on this job: it is for the bank's owner and admins")

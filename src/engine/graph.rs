@@ -68,18 +68,15 @@ impl Transition<'_> {
                 inputs.retain(|(from, _)| !sources.contains(from));
             }
         }
-        match inputs.iter().find(|(_, status)| matches!(status, Status::Failed | Status::Blocked)) {
+        match inputs.iter().find(|(_, status)| status.is_failure()) {
             Some(&(from, status)) => Some((Status::Blocked, Some(self.blame(from, status)))),
             None => inputs.iter().any(|(_, status)| *status != Status::Completed).then_some((Status::Skipped, None)),
         }
     }
 
     fn blame(&self, index: NodeIndex, status: Status) -> String {
-        format!(
-            "`{}` {}",
-            self.run.plan.nodes[index].id,
-            if status == Status::Failed { "failed" } else { "is blocked" }
-        )
+        let id = &self.run.plan.nodes[index].id;
+        if status == Status::Failed { format!("`{id}` failed") } else { format!("`{id}` is {status}") }
     }
 
     pub(super) fn start(&mut self, index: NodeIndex) {
@@ -98,7 +95,7 @@ impl Transition<'_> {
         let NodeKind::Parallel { sub_nodes, .. } = &plan.nodes[index].kind else { return };
         if node.status == Status::Running && node.ended_sub_nodes == sub_nodes.len() {
             let mut statuses = sub_nodes.iter().map(|&sub_node| (sub_node, self.run.nodes[sub_node].status));
-            match statuses.find(|(_, status)| matches!(status, Status::Failed | Status::Blocked)) {
+            match statuses.find(|(_, status)| status.is_failure()) {
                 Some((sub_node, status)) => self.end(index, Status::Failed, None, Some(self.blame(sub_node, status))),
                 None => self.queue(index, Step::Evaluate),
             }

@@ -19,6 +19,9 @@ pub struct Input {
     /// Whose rights its turn has.
     pub sender: Principal,
     pub role: Role,
+    /// Through how many grants the sender's rights came to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
     /// Of the catalog, when the sender's token was issued.
     #[serde(default)]
     pub revision: i64,

@@ -45,6 +45,12 @@ pub struct Origin {
     /// Who waits for this run, the outermost first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiters: Vec<Waiter>,
+    /// The run under whose grant it was started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started_under: Option<RunId>,
+    /// Through how many grants the rights of `by` came to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
     /// What callers want back when they read the run, such as its target. No rule looks at these.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
@@ -119,6 +125,8 @@ impl Origin {
             input: None,
             member: None,
             waiters: Vec::new(),
+            started_under: None,
+            hops: 0,
             labels: BTreeMap::new(),
             held: false,
             kept: BTreeMap::new(),

@@ -33,6 +33,11 @@ pub enum Status {
 }
 
 impl Status {
+    /// Whether it blocks the nodes that follow.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Blocked | Self::Cancelled)
+    }
+
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Pending | Self::Running | Self::Waiting | Self::Paused)
     }
@@ -135,6 +140,20 @@ impl Run {
             NodeKind::Job(spec) => Some((spec, self.origin.banks.get(&spec.bank)?)),
             _ => None,
         }
+    }
+
+    /// The completed nodes that a retry keeps: all but those with something upstream that it runs again.
+    pub fn worth_keeping(&self) -> Vec<NodeIndex> {
+        let (mut stale_inputs, mut again) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
+        for (index, node) in self.plan.nodes.iter().enumerate() {
+            stale_inputs[index] = node.inputs.iter().any(|edge| again[edge.from])
+                || node.parent.is_some_and(|parent| stale_inputs[parent]);
+            if stale_inputs[index] || self.nodes[index].status.is_failure() {
+                std::iter::successors(Some(index), |&inner| self.plan.nodes[inner].parent)
+                    .for_each(|outer| again[outer] = true);
+            }
+        }
+        (0..self.nodes.len()).filter(|&index| !again[index] && self.nodes[index].status == Status::Completed).collect()
     }
 
     /// The share of its nodes that have ended, from 0 to 1.

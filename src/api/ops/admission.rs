@@ -94,8 +94,9 @@ impl<'a> Admission<'a> {
     pub fn new(caller: &'a Caller, catalog: &'a Catalog) -> Result<Self> {
         // The run outlives revocations up to this catalog's, which may be newer than the one that let the caller in.
         caller.stands(catalog)?;
-        let actor = caller.actor();
+        let actor = caller.pass_on()?;
         let origin = Origin::new(caller.tenant.clone(), actor.principal, actor.role, String::new(), catalog.revision);
+        let origin = Origin { hops: actor.hops, started_under: caller.work().map(|work| work.run), ..origin };
         Ok(Self { caller, catalog, origin, world_ids: Vec::new(), unmet: Vec::new() })
     }
 

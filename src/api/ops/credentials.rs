@@ -83,13 +83,16 @@ impl Ops {
         let pulled = self.pulled_by(member).await?.into_iter().map(|(_, job)| job);
         let mut held = pulled.filter(|job| job.is_held_by(member) && only.is_none_or(|only| only == job.id));
         Ok(held.find_map(|job| {
+            // The job has a secret only while whoever opened it still may.
+            let opener = Caller::starter_of(&job.run.origin, caller.catalog.clone()).ok()?;
             let (spec, _) = job.parts();
             let mut connectors = spec.repositories.iter().filter_map(|each| catalog.connectors.get(&*each.connector));
             // What a turn grant reaches, the agent does, and the agent is not the one to push.
             if only.is_none() && connectors.any(|connector| connector.secret.as_deref() == Some(name)) {
                 return Some((job.id, Use::Connector));
             }
-            spec.credential_names.iter().any(|listed| listed == name).then_some((job.id, Use::Listed))
+            let listed = spec.credential_names.iter().any(|listed| listed == name);
+            (listed && permit(&opener, Need::Resolve { secret: name }).is_ok()).then_some((job.id, Use::Listed))
         }))
     }
 }

@@ -58,10 +58,10 @@ impl Ops {
         if work_id.is_empty() || caller.scope != Scope::Subject {
             return Ok(None);
         }
-        let (work, _) = self.leased_node(caller, work_id).await?;
+        let (work, node) = self.leased_node(caller, work_id).await?;
+        let job = node.job.map(|job| job.id);
         let mut named = caller.clone();
-        named.scope =
-            Scope::Work { run: work.run, lease: work.lease, job: None, actor: caller.actor(), may_close: false };
+        named.scope = Scope::Work { run: work.run, lease: work.lease, job, actor: caller.actor(), may_close: false };
         Ok(Some(named))
     }
 
@@ -72,7 +72,19 @@ impl Ops {
             return Err(invalid("finding", "is larger than the limit of 1 MiB"));
         }
         let (id, tenant) = (new.id.clone(), &caller.tenant);
-        let is_change = caller.member().is_some() && !self.store.findings(tenant, &[&id]).await?.is_empty();
+        let is_new = self
+            .store
+            .findings(tenant, &[&id])
+            .await?
+            .pop()
+            .is_none_or(|old| old.json == new.json && caller.member().is_none());
+        let is_change = !is_new && caller.member().is_some();
+        if !is_new && !is_change && !matches!(caller.scope, Scope::Work { job: None, .. }) {
+            return Err(invalid(
+                "finding.id",
+                "the World has another finding with this id, which only a node's work can replace",
+            ));
+        }
         let turn = match caller.scope {
             Scope::Member { member, .. } => Some(self.only_turn_of(tenant, member).await?),
             _ => caller.work().zip(caller.position()).map(|(work, (_, job))| (work, job)),

@@ -188,7 +188,8 @@ impl Ops {
             return Err(invalid("message", too_long()));
         }
         let id = key.map_or_else(Uuid::now_v7, |key| keyed_id(caller, &format!("send {job}"), key));
-        let (actor, mut attachments) = (caller.actor(), Attachments::default());
+        let text = self.mask(&caller.tenant).await?.text(text);
+        let (actor, mut attachments) = (caller.pass_on()?, Attachments::default());
         let stored = attachments.text(text.clone());
         let input = Input {
             id,
@@ -196,6 +197,7 @@ impl Ops {
             text: stored,
             sender: actor.principal,
             role: actor.role,
+            hops: actor.hops,
             revision: actor.revision,
             waiters,
         };

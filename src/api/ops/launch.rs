@@ -99,15 +99,13 @@ impl Ops {
                 self.save_definition(changed(definition)).await?
             }
         };
-        let mut origin = self.admit(caller, &catalog, (digest, &plan), variables).await?;
-        if let Some(site) = site {
-            keep_for_site(caller, &mut origin, site)?;
-        }
+        let site = site.map(checked).transpose()?;
+        let origin = self.admit(caller, &catalog, (digest, &plan), variables).await?;
         if !plan.target_ref.is_empty() && !labels.contains_key(TARGET) {
             // Boxed, so that it does not enlarge every other start.
             labels.insert(TARGET.to_owned(), Box::pin(self.target_for(caller, &catalog, &plan.target_ref)).await?);
         }
-        Ok(self.store.start_run(id, Origin { labels, held, ..origin }, plan).await?)
+        Ok(self.store.start_run(id, Origin { labels, site, held, ..origin }, plan).await?)
     }
 
     /// The new run acts for the caller, and has the same version of the mission.
@@ -129,7 +127,8 @@ impl Ops {
             origin.connectors = old.origin.connectors.clone();
         }
 
-        let completed = || (0..old.nodes.len()).filter(|&index| old.nodes[index].status == engine::Status::Completed);
+        let keep = old.worth_keeping();
+        let completed = || keep.iter().copied();
         if completed().filter_map(|index| old.output(index)).map(|output| view::output_bytes(&output)).sum::<u64>()
             > limits::RUN_OUTPUTS_BYTES
         {
@@ -148,12 +147,7 @@ impl Ops {
     }
 }
 
-fn keep_for_site(caller: &Caller, origin: &mut Origin, site: muster::Site) -> Result<()> {
-    for (name, url) in site.connectors {
-        permit(caller, Need::Role(Role::Admin))?;
-        origin.connectors.insert(parse("site.connectors", &name)?, url);
-    }
+fn checked(site: muster::Site) -> Result<Site> {
     let components = site.components.iter().map(|component| parse("site.components", component));
-    origin.site = Some(Site { id: parse("site.id", &site.id)?, components: components.collect::<Result<_>>()? });
-    Ok(())
+    Ok(Site { id: parse("site.id", &site.id)?, components: components.collect::<Result<_>>()? })
 }

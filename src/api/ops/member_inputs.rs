@@ -143,7 +143,8 @@ impl Relay {
             engine::Prompt::Goal => of_the_node("goal", InputKind::Turn),
             engine::Prompt::Report => of_the_node(&format!("report/{}", job.passes.len()), InputKind::Turn),
             engine::Prompt::Input(sent) => {
-                let sender = Actor { principal: sent.sender.clone(), role: sent.role, revision: sent.revision };
+                let sender =
+                    Actor { principal: sent.sender.clone(), role: sent.role, revision: sent.revision, hops: sent.hops };
                 (view::input(job.id, sent, job.last_input_at), sender)
             }
         };

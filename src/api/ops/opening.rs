@@ -22,7 +22,7 @@ use crate::{
             mission::v1::{JobNodeConfig, MissionDefinition, MissionNode, NodeType, mission_node::Config},
             types::v1::TaskConstraints,
         },
-        muster,
+        muster, typed,
     },
     store::Catalog,
     types::{JobId, Role, RunId, limits},
@@ -144,7 +144,21 @@ impl Ops {
         Ok(harness::OpenJobResponse { job: self.show_job(&run, job).await?, error: None })
     }
 
-    pub(super) async fn open(&self, caller: &Caller, opening: Opening, key: Option<&str>) -> Result<(Arc<Run>, JobId)> {
+    pub(super) async fn open(
+        &self,
+        caller: &Caller,
+        mut opening: Opening,
+        key: Option<&str>,
+    ) -> Result<(Arc<Run>, JobId)> {
+        let mask = self.mask(&caller.tenant).await?;
+        opening.spec.goal = mask.text(opening.spec.goal);
+        for value in opening.spec.context.values_mut() {
+            let plain = typed::json(value);
+            Some(mask.value(plain.clone()))
+                .filter(|masked| *masked != plain)
+                .into_iter()
+                .for_each(|masked| *value = typed::of(masked));
+        }
         let id = key.map(|key| RunId(keyed_id(caller, "open", key)));
         // A repeat is not checked again: the first may itself have filled the member that it is pinned to.
         let earlier = if let Some(id) = id { self.store.load_run(id).await? } else { None };

@@ -8,7 +8,7 @@ use crate::{
         error::{Result, invalid, no_such, parse, parse_optional},
         view,
     },
-    auth::{Caller, Need},
+    auth::{Caller, Need, permit},
     engine::{self, Command, Purpose, Run},
     proto::muster,
     store::{RunFilter, RunSummary},
@@ -100,10 +100,14 @@ impl Ops {
 
     pub async fn resume_run(&self, caller: &Caller, request: muster::ResumeRunRequest) -> Result<muster::Run> {
         accept(caller, READER, &request)?;
+        let run = self.mission_run_of(caller, run_id(&request.run_id)?).await?;
+        if run.status == engine::Status::Pending && run.origin.by != caller.principal {
+            // To start it is to use the rights of whoever created it.
+            permit(caller, Need::Role(Role::Admin))?;
+        }
         self.steer(caller, &request.run_id, Command::Resume { by: caller.principal.clone() }).await
     }
 
-    /// A job that was opened directly is steered only by those who may close it.
     async fn steer(&self, caller: &Caller, id: &str, command: Command) -> Result<muster::Run> {
         let id = self.mission_run_id(caller, id).await?;
         view::run(&self.store, &*self.store.command(&caller.tenant, id, command).await?).await

@@ -88,7 +88,7 @@ fn of_node(run: &Run, index: NodeIndex, event: &NodeEvent) -> muster::RunEvent {
 
 fn of_note(note: &Note) -> muster::RunEvent {
     let (kind, message) = match note {
-        Note::Input(input) => ("job.input", format!("{} said: {}", input.sender, input.text.start())),
+        Note::Input(input) => ("job.input", format!("{} sent an input", input.sender)),
         Note::Found(findings) => ("node.found", format!("findings: {}", findings.len())),
         Note::FindingStatus { id, status } => {
             ("job.note", format!("finding {id} is to be {}", super::finding::status_word(*status)))

@@ -70,8 +70,7 @@ fn done(run: &Run, index: NodeIndex) -> String {
         _ if run.origin.kept.contains_key(&planned.id) => "kept from the run that this one retries".to_owned(),
         (NodeKind::Condition { .. }, _) => node.output.as_ref().map_or("", |answer| answer.start()).to_owned(),
         (NodeKind::Join { wait_for, .. }, _) => {
-            let failed =
-                wait_for.iter().filter(|&&source| matches!(run.nodes[source].status, Status::Failed | Status::Blocked));
+            let failed = wait_for.iter().filter(|&&source| run.nodes[source].status.is_failure());
             let failed: Vec<_> = failed.map(|&source| &*run.plan.nodes[source].id).collect();
             if failed.is_empty() {
                 "done".to_owned()

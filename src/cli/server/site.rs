@@ -15,6 +15,5 @@ pub fn id(settings: &Settings) -> String {
 pub fn of(settings: &Settings, config: &Config) -> Site {
     let tools = config.tools.keys().map(|name| format!("tool/{name}"));
     let agents = config.agents.keys().map(|name| format!("agent/{name}"));
-    let connectors = config.connectors.iter().map(|(name, connector)| (name.to_string(), connector.url.clone()));
-    Site { id: id(settings), components: tools.chain(agents).collect(), connectors: connectors.collect() }
+    Site { id: id(settings), components: tools.chain(agents).collect() }
 }

@@ -12,6 +12,7 @@ use std::{
     collections::{BTreeSet, HashSet},
     fmt::Display,
     hash::Hash,
+    iter::successors,
     time::Duration,
 };
 
@@ -21,7 +22,7 @@ use prost_reflect::DynamicMessage;
 pub use self::job::verifier;
 use self::{cel::Written, graph::Graph, outline::Outline};
 use super::{
-    MissionConstraints, Node, NodeIndex, Plan,
+    MissionConstraints, Node, NodeIndex, NodeKind, Plan,
     flaw::{self, Flaw, Report, quoted},
 };
 use crate::{
@@ -55,6 +56,7 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     let mut nodes: Vec<Option<Node>> = graph.order.iter().map(|declared| compiler.node(*declared)).collect();
     compiler.check_expressions(&mut nodes);
     compiler.check_uses();
+    compiler.check_slots(&nodes);
 
     let Compiler { flaws, constraints, variables, unsupported, .. } = compiler;
     let mut flaws = flaws.into_items();
@@ -158,6 +160,27 @@ impl Compiler<'_> {
     fn expression(&mut self, field: String, source: &str) -> String {
         self.expressions.push(Written { field, source: source.to_owned(), user: Some(self.current) });
         source.to_owned()
+    }
+
+    /// A parallel node takes its slot in a capped one when it starts. If a node inside it then waited for one outside,
+    /// which needs that slot, neither would ever end.
+    fn check_slots(&mut self, nodes: &[Option<Node>]) {
+        let around = |index: NodeIndex| successors(Some(index), |&inner| nodes[inner].as_ref()?.parent).skip(1);
+        let is_capped = |index: NodeIndex| {
+            matches!(&nodes[index], Some(Node { kind: NodeKind::Parallel { max_concurrency: Some(_), .. }, .. }))
+        };
+        for (index, node) in nodes.iter().enumerate().filter_map(|(index, node)| Some((index, node.as_ref()?))) {
+            let Some(holder) = around(index).find(|&outer| around(outer).next().is_some_and(is_capped)) else {
+                continue;
+            };
+            if node.inputs.iter().any(|edge| around(edge.from).all(|outer| outer != holder)) {
+                let declared = |index: NodeIndex| &self.outline.nodes[self.graph.order[index]];
+                let holder = quoted(declared(holder).id);
+                let message =
+                    format!("it waits for a node outside {holder}, which meanwhile holds a slot of max_concurrency");
+                self.flaws.push(Flaw::new(&declared(index).path, message, format!("put the dependency on {holder}")));
+            }
+        }
     }
 
     fn check_uses(&mut self) {

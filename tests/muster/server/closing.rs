@@ -109,10 +109,14 @@ async fn nothing_that_a_member_calls_can_close_its_job_for_it_however_deep() {
     refused(close(&tenant, &inputs.next().await.grant, &turn.job.id).await, Code::PermissionDenied, "can_close");
     assert!(!is_closed(&tenant, &turn.job.id).await);
 
-    // The same tool may, as a node of an admin's own mission, until its work is over.
+    // As a node of an admin's mission, the same tool may close a job that it opens, until its work is over.
     tenant.start(&tool_mission()).await;
     let work = tool.work().await;
-    close(&tenant, grant_in(&work), &turn.job.id).await.unwrap();
+    tries(&work).await;
+    let own = json!({"bank_id": "fixers", "spec": {"goal": "Mine."}});
+    let own = call(&tenant, grant_in(&work), "HarnessCallbackService/OpenJob", own).await.unwrap();
+    let own = serde_json::to_value(own).unwrap()["job"]["id"].as_str().unwrap().to_owned();
+    close(&tenant, grant_in(&work), &own).await.unwrap();
     tool.submit(&work, json!({"outputJson": "{}"})).await.unwrap();
     refused(close(&tenant, grant_in(&work), &opened.id).await, Code::Unauthenticated, "is over");
 }
@@ -135,4 +139,25 @@ async fn an_admins_input_does_not_let_a_member_name_a_secret_in_a_job_of_its_own
     let open = json!({"bank_id": "fixers", "spec": {"goal": "Print it.", "credential_names": ["key"]}});
     let opened = call(&tenant, &turn.grant, "HarnessCallbackService/OpenJob", open).await;
     refused(opened, Code::PermissionDenied, "can_resolve on secret/key");
+}
+
+#[tokio::test]
+async fn a_member_cannot_keep_a_senders_rights_by_writing_to_itself_nor_store_a_secret_that_way() {
+    let tenant = Tenant::new().await;
+    super::outsiders::store_secrets(&tenant).await;
+    let member = Member::of(&tenant).await;
+    let mut inputs = member.subscribe().await.unwrap();
+    let open = json!({"bank_id": "fixers", "spec": {"goal": "Use ci-value."}});
+    call(&tenant, &tenant.server.token, "JobService/OpenJob", open).await.unwrap();
+    let job = member.pull().await;
+    assert_eq!(job.spec.as_ref().unwrap().goal, "Use ***.");
+    let again = json!({"job_id": job.id, "message": "Again, with ci-value."});
+    call(&tenant, &tenant.server.token, "JobService/SendInput", again.clone()).await.unwrap();
+    for hop in 1..=9 {
+        member.turn(&job).await;
+        let input = inputs.next().await;
+        assert_eq!(input.message, "Again, with ***.");
+        let sent = call(&tenant, &input.grant, "HarnessCallbackService/SendInput", again.clone()).await;
+        assert_eq!(sent.err().map(|status| status.code()), (hop == 9).then_some(Code::ResourceExhausted));
+    }
 }

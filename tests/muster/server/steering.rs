@@ -50,7 +50,8 @@ async fn a_retry_is_a_new_run_that_keeps_what_completed() {
     let again = retry().await.unwrap().into_inner();
     assert!(again.id != run_id && node(&again, "a").summary.starts_with("kept"));
     let call = worker.step(usual_answer).await;
-    assert!(matches!(call.work, Some(Work::Tool(call)) if call.input_json == json!({"from": long}).to_string()));
+    let expected = json!({"from": long}).to_string();
+    assert!(matches!(call.work, Some(Work::Tool(call)) if call.input_json == expected));
     worker.step(usual_answer).await;
     let again = tenant.ended(&again.id).await;
     assert_eq!((again.status.as_str(), output(&again, "a")), ("completed", output(&failed, "a")));
@@ -62,7 +63,7 @@ async fn work_that_is_kept_for_a_site_goes_only_to_its_workers() {
     let tenant = Tenant::new().await;
     let at = |site: &str, only_site| muster::Hello { site: site.into(), only_site, ..stand_in::hello() };
     let mut elsewhere = tenant.worker_saying(at("other", false)).await;
-    let site = Some(muster::Site { id: "home".into(), components: vec!["tool/scanner".into()], ..Default::default() });
+    let site = Some(muster::Site { id: "home".into(), components: vec!["tool/scanner".into()] });
     let request = muster::StartRunRequest { site, ..start_request(&tool_mission()) };
     let kept = tenant.client.runs().start_run(request).await.unwrap().into_inner();
     assert!(kept.nodes[0].summary.ends_with("from the run's own muster.toml"), "{kept:?}");
@@ -99,4 +100,48 @@ async fn a_waiting_job_goes_on_with_its_banks_new_agent() {
     worker.verify(json!({"pass": true, "score": 1})).await;
     worker.deliver().await;
     assert_eq!(tenant.ended(&id).await.status, "completed");
+}
+
+#[tokio::test]
+async fn a_retry_merges_again_what_a_join_had_to_do_without() {
+    let tenant = Tenant::new().await;
+    let mut worker = tenant.worker().await;
+    let join = json!({"type": "JOIN", "join_config": {"wait_for": ["a", "b"], "strategy": "CONCAT"}});
+    let nodes =
+        json!({"a": tool_node(json!({"n": "a"}), &[]), "b": tool_node(json!({"n": "b"}), &["a"]), "both": join});
+    let run_id = tenant.start(&json!({"name": "merge", "nodes": nodes})).await;
+    worker.step(usual_answer).await;
+    worker.step(|_| failure("it broke", false)).await;
+    assert_eq!(output(&tenant.ended(&run_id).await, "both"), json!([{"n": "a"}]));
+
+    let again = tenant.client.runs().retry_run(muster::RetryRunRequest { run_id, new_run_id: String::new() }).await;
+    worker.step(usual_answer).await;
+    assert_eq!(output(&tenant.ended(&again.unwrap().into_inner().id).await, "both"), json!([{"n": "a"}, {"n": "b"}]));
+}
+
+#[tokio::test]
+async fn what_follows_a_sub_node_that_ran_out_of_time_is_blocked_and_not_skipped() {
+    let tenant = Tenant::new().await;
+    let mut slow = tool_node(json!({}), &[]);
+    slow["id"] = json!("slow");
+    let group = json!({"type": "PARALLEL", "timeout": "200ms", "parallel_config": {"sub_nodes": [slow]}});
+    let id = tenant
+        .start(&json!({"name": "late", "nodes": {"group": group, "after": tool_node(json!({}), &["slow"])}}))
+        .await;
+    let run = tenant.ended(&id).await;
+    assert_eq!(["group", "slow", "after"].map(|id| node(&run, id).status.as_str()), ["failed", "cancelled", "blocked"]);
+}
+
+#[test]
+fn a_graph_that_could_wait_for_its_own_slot_is_refused() {
+    let tool = |id: &str, after: &[&str]| json!({"id": id, "type": "TOOL", "tool_config": {"tool_name": "t"}, "dependencies": after});
+    let inner = json!({"id": "inner", "type": "PARALLEL", "parallel_config": {"sub_nodes": [tool("a", &["b"])]}});
+    let mission = |cap: u32| {
+        let config = json!({"max_concurrency": cap, "sub_nodes": [inner, tool("b", &[])]});
+        musterd::plan::load(
+            &json!({"name": "m", "nodes": {"outer": {"type": "PARALLEL", "parallel_config": config}}}).to_string(),
+        )
+    };
+    assert!(mission(1).unwrap_err()[0].message.contains("holds a slot"));
+    assert!(mission(0).is_ok());
 }

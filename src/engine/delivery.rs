@@ -97,7 +97,7 @@ impl Transition<'_> {
         }
         self.emit_for(index, NodeEvent::Note(Note::Reported(reported.clone())));
         let job = self.job(index);
-        if job.closing.is_some() && job.has_reported(self.spec(index)) {
+        if job.closing.is_some() && self.run.nodes[index].work.is_some() && job.has_reported(self.spec(index)) {
             self.complete(index, None);
         }
         Ok(())

@@ -95,7 +95,7 @@ impl Run {
         let tool = verifier.filter(|verifier| verifier.kind == ComponentKind::Tool);
         let protection = tool.and_then(|tool| self.origin.protections.get(&tool.name)).cloned();
         let node = &mut self.nodes[index];
-        node.past_jobs.extend(node.job.replace(Arc::new(Job::new(id, self.origin.member, protection, at))));
+        node.past_jobs.extend(node.job.replace(Arc::new(Job::new(id, &self.origin, protection, at))));
         self.jobs.insert(id, index);
         Some(())
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{NodeEvent, Note, Refusal, Text, Waiter, origin::is_default, transition::Transition};
+use super::{NodeEvent, Note, Refusal, Step, Text, Waiter, origin::is_default, transition::Transition};
 use crate::{
     plan::NodeIndex,
     types::{Principal, Role},
@@ -52,8 +52,17 @@ impl Transition<'_> {
             return Err(Refusal::InboxFull(MAX_UNREAD));
         }
         self.emit_for(index, NodeEvent::Note(Note::Input(input.clone())));
-        if self.run.nodes[index].work.is_none() {
-            self.next_turn(index);
+        let passes_left = self
+            .spec(index)
+            .acceptance
+            .as_ref()
+            .map_or(0, |acceptance| acceptance.max_passes as usize)
+            .saturating_sub(self.job(index).passes.len());
+        match self.run.nodes[index].work.as_ref().map(|work| work.step) {
+            None => self.next_turn(index),
+            // The last pass would close the job with this unread, so it is called off, and made after the turn.
+            Some(Step::Verify) if passes_left == 1 && self.has_input_to_read(index) => self.queue(index, Step::Turn),
+            Some(_) => {}
         }
         Ok(())
     }

@@ -2,17 +2,23 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Commits, Deliverable, Input, NodeEvent, Note, Pass, Prompt, Protection, Reported, Step, Text};
+use super::{
+    Checkpoint, Commits, Deliverable, Input, NodeEvent, Note, Origin, Pass, Prompt, Protection, Reported, Status, Step,
+    Text,
+};
 use crate::types::{JobId, MemberId, Name, Principal, Score, Timestamp, WorkerId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
     pub id: JobId,
+    /// As in its run's origin.
+    pub server: Option<SocketAddr>,
     pub opened_at: Timestamp,
     pub last_input_at: Timestamp,
     pub(super) active_at: Timestamp,
@@ -45,6 +51,8 @@ pub struct Job {
     pub(super) wrapped_up_at: Option<Timestamp>,
     /// The status that it gives to findings, by their ids.
     pub finding_changes: BTreeMap<String, i32>,
+    /// It was accomplished and delivered, so those changes have taken effect.
+    pub completed: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -67,15 +75,16 @@ pub struct Closing {
 }
 
 impl Job {
-    pub(super) fn new(id: JobId, seat: Option<MemberId>, protection: Option<Protection>, at: Timestamp) -> Self {
+    pub(super) fn new(id: JobId, origin: &Origin, protection: Option<Protection>, at: Timestamp) -> Self {
         Self {
             id,
+            server: origin.server,
             opened_at: at,
             last_input_at: at,
             active_at: at,
             member: None,
             worker: None,
-            seat,
+            seat: origin.member,
             external: false,
             session: None,
             prompt: Prompt::Goal,
@@ -93,6 +102,7 @@ impl Job {
             reported: Vec::new(),
             wrapped_up_at: None,
             finding_changes: BTreeMap::new(),
+            completed: false,
         }
     }
 
@@ -100,7 +110,7 @@ impl Job {
     pub(super) fn apply(&mut self, event: &NodeEvent, step: Option<Step>, at: Timestamp) {
         self.active_at = at;
         match event {
-            NodeEvent::Queued(Step::Turn) if step.is_none() && self.turns > 0 => {
+            NodeEvent::Queued(Step::Turn) if step != Some(Step::Turn) && self.turns > 0 => {
                 if std::mem::take(&mut self.report_due) {
                     (self.prompt, self.last_input_at) = (Prompt::Report, at);
                 } else if let Some(input) = self.inbox.pop_front() {
@@ -125,6 +135,7 @@ impl Job {
             NodeEvent::Delivered { deliverables, log } => {
                 (self.deliverables, self.delivery_log) = (deliverables.clone(), Some(log.clone()));
             }
+            NodeEvent::Ended { status, .. } => self.completed = *status == Status::Completed,
             NodeEvent::Note(note) => self.note(note, at),
             _ => {}
         }

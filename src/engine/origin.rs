@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
@@ -34,6 +35,9 @@ pub struct Origin {
     pub connectors: BTreeMap<Name, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub site: Option<Site>,
+    /// The address of the server that it was started on, which links to its jobs name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub server: Option<SocketAddr>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Purpose,
     /// Takes the place of the one node's goal or JSON input, and is no template.
@@ -121,6 +125,7 @@ impl Origin {
             protections: BTreeMap::new(),
             connectors: BTreeMap::new(),
             site: None,
+            server: None,
             purpose: Purpose::Mission,
             input: None,
             member: None,

@@ -93,7 +93,7 @@ impl Rows {
         }
     }
 
-    /// Of the findings that came with its commands, those that the run kept; and what its accomplished jobs changed.
+    /// Of the findings that came with its commands, those that the run kept; and what its delivered jobs changed.
     fn add_findings(&mut self, run: &Run, uncommitted: &Uncommitted) {
         let tenant = &run.origin.tenant;
         if !uncommitted.attachments.findings.is_empty() {
@@ -105,8 +105,11 @@ impl Rows {
             let findings = uncommitted.attachments.findings.iter().filter(|finding| kept.contains(&finding.id));
             self.findings.extend(findings.map(|finding| finding.row(tenant)));
         }
-        let closed = uncommitted.changes.jobs.iter().filter_map(|&job| run.job(job)).map(|(_, _, job)| job);
-        let changes = closed.filter(|job| job.is_accomplished()).flat_map(|job| &job.finding_changes);
+        let ended = uncommitted.changes.events.iter().filter_map(|event| match event {
+            Event::Node(node, NodeEvent::Ended { .. }) => run.nodes[run.plan.index[node]].job.as_ref(),
+            _ => None,
+        });
+        let changes = ended.filter(|job| job.completed).flat_map(|job| &job.finding_changes);
         self.finding_statuses.extend(changes.map(|(id, status)| (tenant.to_string(), id.clone(), *status)));
     }
 

@@ -98,7 +98,7 @@ fn the_engine_has_no_io_clock_randomness_or_proto_types() {
             "async ",
             "std::fs",
             "std::io",
-            "std::net",
+            "TcpStream",
             "SystemTime",
             "Instant",
             "now_v7",

@@ -5,6 +5,7 @@
 
 mod bundles;
 mod enrolment;
+mod jobs;
 
 use axum::{
     Router,
@@ -21,6 +22,7 @@ pub fn beside(grpc: Routes, ops: &Ops) -> Routes {
         .route(DISCOVERY_PATH, get(enrolment::discover))
         .route(REGISTER_PATH, post(enrolment::register))
         .route(bundles::PATH, get(bundles::download))
+        .route(jobs::PATH, get(jobs::show))
         .with_state(ops.clone());
     let unknown = async |headers: HeaderMap| refusal(&headers, Status::unimplemented("Muster does not serve this"));
     Routes::from(grpc.into_axum_router().merge(routes).fallback(unknown)).prepare()

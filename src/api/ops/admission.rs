@@ -71,7 +71,12 @@ impl Ops {
         }
         plan.nodes.iter().for_each(|node| admission.node(plan, node));
         admission.look_up_world_ids(self).await?;
-        Ok(Origin { plan: digest, variables, ..admission.decide(Code::FailedPrecondition)? })
+        Ok(Origin {
+            plan: digest,
+            variables,
+            server: Some(self.address),
+            ..admission.decide(Code::FailedPrecondition)?
+        })
     }
 }
 

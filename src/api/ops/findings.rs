@@ -12,7 +12,7 @@ use crate::{
     engine::{Command, JobCommand, Run},
     proto::gibson::{common::v1::ErrorCode, component::v1 as component, harness::v1 as harness},
     store::Attachments,
-    types::{JobId, MemberId, Tenant, WorkId, WorkerId, limits::MIB},
+    types::{JobId, MemberId, Tenant, WorkId, limits::MIB},
 };
 
 const FINDING_BYTES: usize = MIB;
@@ -26,7 +26,8 @@ impl Ops {
         accept(caller, Need::Component, &request)?;
         let given =
             request.finding.as_ref().map(finding::from_message).ok_or_else(|| invalid("finding", "is required"));
-        let error = match async { self.take_finding(caller, given?).await }.await {
+        let task = request.context.unwrap_or_default().task_id;
+        let error = match async { self.take_finding(caller, &task, given?).await }.await {
             Err(status) if status.code() == tonic::Code::InvalidArgument => Some(harness::HarnessError {
                 code: ErrorCode::InvalidArgument.into(),
                 message: status.message().to_owned(),
@@ -47,15 +48,12 @@ impl Ops {
         if !given.is_object() {
             return Err(invalid("finding", "must be a JSON object"));
         }
-        let named = self.work_named(caller, &request.work_id).await?;
-        Ok(component::SubmitFindingResponse {
-            finding_id: self.take_finding(named.as_ref().unwrap_or(caller), given).await?,
-        })
+        Ok(component::SubmitFindingResponse { finding_id: self.take_finding(caller, &request.work_id, given).await? })
     }
 
     /// A component that calls with its own token says which of its work the finding belongs to.
     async fn work_named(&self, caller: &Caller, work_id: &str) -> Result<Option<Caller>> {
-        if work_id.is_empty() || caller.scope != Scope::Subject {
+        if work_id.parse::<WorkId>().is_err() || caller.scope != Scope::Subject {
             return Ok(None);
         }
         let (work, node) = self.leased_node(caller, work_id).await?;
@@ -66,7 +64,10 @@ impl Ops {
     }
 
     /// A member cannot edit what the World already holds: it names a status, which waits for its job's verdict.
-    async fn take_finding(&self, caller: &Caller, given: Value) -> Result<String> {
+    /// `task` is the work or the job that the request says it is from.
+    async fn take_finding(&self, caller: &Caller, task: &str, given: Value) -> Result<String> {
+        let named = self.work_named(caller, task).await?;
+        let (caller, names_status) = (named.as_ref().unwrap_or(caller), !given["status"].is_null());
         let (new, found) = finding::new(self.mask(&caller.tenant).await?.value(given));
         if new.json.len() > FINDING_BYTES {
             return Err(invalid("finding", "is larger than the limit of 1 MiB"));
@@ -86,10 +87,11 @@ impl Ops {
             ));
         }
         let turn = match caller.scope {
-            Scope::Member { member, .. } => Some(self.only_turn_of(tenant, member).await?),
+            Scope::Member { member, .. } => Some(self.turn_of(member, task).await?),
             _ => caller.work().zip(caller.position()).map(|(work, (_, job))| (work, job)),
         };
         match turn {
+            Some(_) if is_change && !names_status => {}
             Some((work, Some(job))) if is_change => {
                 let change = JobCommand::FindingStatus { id: id.clone(), status: new.status };
                 self.store.command(tenant, work.run, Command::Job(job, change)).await?;
@@ -106,15 +108,20 @@ impl Ops {
     }
 
     /// The first turn of a job runs under the base grant, which names no job.
-    async fn only_turn_of(&self, tenant: &Tenant, member: MemberId) -> Result<(WorkId, Option<JobId>)> {
-        let leases = self.store.leases_of(WorkerId(member.0)).await?;
-        let (Some(&work), 1) = (leases.keys().next(), leases.len()) else {
-            return Err(tonic::Status::failed_precondition(
-                "the member is not in exactly one turn; submit the finding under a turn's grant",
-            ));
-        };
-        let run = self.store.load_run(work.run).await?.filter(|run| run.origin.tenant == *tenant);
-        Ok((work, run.and_then(|run| Some(run.nodes[run.node_of_lease(work.lease)?].job.as_ref()?.id))))
+    async fn turn_of(&self, member: MemberId, task: &str) -> Result<(WorkId, Option<JobId>)> {
+        let pulled = self.pulled_by(member).await?.into_iter().filter_map(|(_, job)| {
+            let (lease, _) = job.run.nodes[job.node].lease().filter(|(_, holder)| holder.member == Some(member))?;
+            Some((WorkId { run: job.run.id, lease }, Some(job.id)))
+        });
+        match pulled
+            .filter(|(_, job)| task.parse().ok().is_none_or(|named: JobId| named.0 == member.0 || Some(named) == *job))
+            .collect::<Vec<_>>()[..]
+        {
+            [turn] => Ok(turn),
+            _ => Err(tonic::Status::failed_precondition(
+                "set `context.task_id` to a job that the member is taking a turn of",
+            )),
+        }
     }
 
     /// As JSON, each with its present status.

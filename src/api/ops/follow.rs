@@ -67,7 +67,7 @@ struct Follower<T> {
 }
 
 impl<T> Follower<T> {
-    /// `None` once the run has ended.
+    /// `None` once the run has ended. A member's late report is the only event that can follow that.
     async fn next(&mut self) -> Result<Option<Vec<T>>> {
         let Some(seq) = self.run.as_ref().filter(|run| !run.status.has_ended()).map(|run| run.seq) else {
             return Ok(None);

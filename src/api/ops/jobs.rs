@@ -18,7 +18,7 @@ use crate::{
         view,
     },
     auth::{Caller, JobRef, Need, permit},
-    engine::{Command, Event, Input, InputKind, JobCommand, NodeEvent, Note, Run, Verdict, Waiter},
+    engine::{Command, Event, Input, InputKind, JobCommand, NodeEvent, Note, Output, Run, Verdict, Waiter},
     proto::gibson::{
         harness::v1 as harness,
         job::v1::{self as proto, JobState, JobVerdict},
@@ -148,6 +148,14 @@ impl Ops {
             async move { Ok(proto::StreamJobEventsResponse { event: Some(entry.complete(&store, run_id).await?) }) }
         });
         Ok(self.interruptible_unless(caller, still_reads(run, job), events))
+    }
+
+    /// Its attempts, verdict and deliverables, as in its node's output.
+    pub async fn job_json(&self, caller: &Caller, id: &str) -> Result<String> {
+        permit(caller, Need::Role(Role::Member))?;
+        let (job, run) = self.job_of(caller, id).await?;
+        let job = run.job(job).map(|(.., job)| Output::Job(Arc::new(job.clone())));
+        view::output_json(&self.store, run.id, &job.ok_or_else(|| no_such_job(id))?).await
     }
 
     pub async fn send_input(

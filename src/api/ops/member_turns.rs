@@ -15,6 +15,7 @@ use crate::{
     engine::{Brief, Command, JobCommand, Queue, Refusal, Reported, Step},
     proto::{
         gibson::{
+            bank::v1::MemberState,
             harness::v1 as proto,
             job::v1::{DeliverableKind, Job, JobState},
         },
@@ -35,6 +36,10 @@ impl Ops {
     }
 
     async fn pull(&self, caller: &Caller, member: MemberId, bank: &Bank) -> Result<Option<(Brief, Job)>> {
+        let said = self.store.profile(holder(member).worker).await?.and_then(|profile| profile.state.try_into().ok());
+        if matches!(said, Some(MemberState::Draining | MemberState::NeedsSignIn)) {
+            return Ok(None);
+        }
         let cap = bank.jobs_per_member as usize;
         for queue in [Queue::Member(member), Queue::Bank(bank.id)] {
             if self.open_jobs_of(member).await? >= cap {
@@ -133,10 +138,21 @@ impl Ops {
             (JobState::Working, false, _) => {
                 self.store.hold(member, Holding { job: job.id, run, begun: lease }).await?
             }
-            (JobState::Waiting, true, Some(Step::Deliver)) => drop(tell(JobCommand::WrappedUp).await?),
-            (JobState::Waiting, true, _) => {
-                let turn = muster::TurnResult { reply: request.reply, error: request.error, ..Default::default() };
-                let result = result::read(&self.store, run, &mask, Some(Outcome::Turn(turn))).await?;
+            (JobState::Waiting, true, Some(Step::Deliver)) if request.error.is_empty() => {
+                drop(tell(JobCommand::WrappedUp).await?)
+            }
+            (JobState::Waiting, true, step) => {
+                let outcome = match step {
+                    Some(Step::Deliver) => {
+                        Outcome::Failure(muster::Failure { message: request.error, retryable: false })
+                    }
+                    _ => Outcome::Turn(muster::TurnResult {
+                        reply: request.reply,
+                        error: request.error,
+                        ..Default::default()
+                    }),
+                };
+                let result = result::read(&self.store, run, &mask, Some(outcome)).await?;
                 self.store.answer(&caller.tenant, holder(member).worker, WorkId { run, lease }, result).await?;
             }
             _ => {}

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tonic::Status;
 
-use super::{Ops, accept, components::described, tokens::lifetime};
+use super::{Ops, accept, banks::NO_SPILL, components::described, tokens::lifetime};
 use crate::{
     api::error::{Result, no_such, parse_optional},
     auth::{Caller, Grant, Need, Scope, permit},
-    engine::{Holder, Job, Queue, Run, Verdict},
+    engine::{Command, Holder, Job, Queue, Release, Run, Step, Verdict},
     plan::{JobSpec, NodeIndex},
     proto::{
         gibson::{
@@ -17,8 +17,8 @@ use crate::{
         },
         muster,
     },
-    store::{Action, Bank, Deed, Holding, Profile},
-    types::{BankId, JobId, MemberId, Principal, Role, Tenant, WorkerId, text},
+    store::{self, Action, Bank, Deed, Holding, Profile},
+    types::{BankId, JobId, MemberId, Principal, Role, Tenant, WorkId, WorkerId, text},
 };
 
 /// A member is its own worker.
@@ -80,6 +80,9 @@ impl Ops {
             let names = edit.catalog.banks.values().map(|bank| &*bank.name);
             let bank = edit.catalog.bank(&request.bank).cloned();
             let bank = bank.ok_or_else(|| Status::not_found(no_such("bank", &request.bank, names)))?;
+            if bank.spill {
+                return Err(Status::failed_precondition(NO_SPILL));
+            }
             if !bank.external {
                 if workers.iter().any(|worker| worker.queues.contains(&Queue::Bank(bank.id))) {
                     return Err(Status::failed_precondition(format!(
@@ -141,6 +144,8 @@ impl Ops {
         request: HeartbeatRequest,
     ) -> Result<HeartbeatResponse> {
         let (member, bank) = self.hear_member(caller).await?;
+        let lists_all =
+            request.member.as_ref().is_some_and(|status| status.active_job_ids.len() == status.jobs_in_flight as usize);
         let status = request.member.unwrap_or_default();
         let state = match status.state() {
             MemberState::Launching | MemberState::Dead => MemberState::Unspecified,
@@ -153,7 +158,11 @@ impl Ops {
         let mut news = BTreeMap::new();
         let mut unknown = status.active_job_ids;
         for (holding, pulled) in self.pulled_by(member).await? {
-            unknown.retain(|job| *job != pulled.id.to_string());
+            let id = pulled.id.to_string();
+            if lists_all && !unknown.contains(&id) && pulled.is_held_by(member) {
+                self.take_forgotten_turn(&caller.tenant, member, &pulled).await?;
+            }
+            unknown.retain(|job| *job != id);
             news.extend(pulled.news(member).map(|news| (format!("job.{}", pulled.id), news)));
             if !pulled.is_held_by(member) {
                 self.store.let_go(member, holding).await?;
@@ -165,6 +174,24 @@ impl Ops {
             news.extend(pulled.and_then(|pulled| pulled.news(member)).map(|news| (format!("job.{job}"), news)));
         }
         Ok(HeartbeatResponse { registered: true, config_updates: news })
+    }
+
+    /// A member that has had a turn for a whole lease and does not list the job has restarted, or never got the answer
+    /// to its pull.
+    async fn take_forgotten_turn(&self, tenant: &Tenant, member: MemberId, pulled: &Pulled) -> Result<()> {
+        let (run, node) = (pulled.run.id, &pulled.run.nodes[pulled.node]);
+        let overdue = self.store.now() - self.store.settings.lease;
+        let forgotten = node.work.as_ref().is_some_and(|work| work.step == Step::Turn && work.changed_at < overdue);
+        if let Some((lease, _)) = node.lease().filter(|_| forgotten) {
+            self.store.take_back(holder(member).worker, vec![WorkId { run, lease }], Release::Lost).await?;
+            let unseat =
+                Command::Unserved { node: pulled.run.plan.nodes[pulled.node].id.clone(), queue: Queue::Seated(member) };
+            match self.store.command(tenant, run, unseat).await {
+                Ok(_) | Err(store::Error::Refused(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
     }
 
     /// With some that it no longer has.

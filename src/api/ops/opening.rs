@@ -184,6 +184,7 @@ impl Ops {
         let origin = Origin {
             plan: self.store.save_plan(&opening.mission(), plan.clone()).await?,
             purpose: Purpose::Job,
+            server: Some(self.address),
             input: Some(opening.spec.goal.as_str().into()),
             waiters: opening.waiters.clone(),
             ..origin

@@ -112,7 +112,7 @@ struct JobOutput<'a> {
     turns: u32,
     report: Option<Arc<str>>,
     cost_usd: f64,
-    /// There is no console to link to.
+
     console_url: Option<String>,
     attempts: Vec<Attempt<'a>>,
     deliverables: Vec<Deliverable<'a>>,
@@ -162,7 +162,7 @@ async fn job_output<'a>(store: &Arc<Store>, run: RunId, job: &'a Job) -> Result<
         commit: &reported.commit,
         url: &reported.url,
     });
-    let changes = job.finding_changes.iter().map(|(id, status)| Deliverable::Finding {
+    let changes = job.finding_changes.iter().filter(|_| job.completed).map(|(id, status)| Deliverable::Finding {
         kind: "finding_status",
         r#ref: id,
         status: finding::status_word(*status),
@@ -176,7 +176,7 @@ async fn job_output<'a>(store: &Arc<Store>, run: RunId, job: &'a Job) -> Result<
         turns: job.turns,
         report: attempts.last().and_then(|attempt| attempt.report.clone()),
         cost_usd: COST_USD,
-        console_url: None,
+        console_url: job.server.map(|server| format!("http://{server}/jobs/{}", job.id)),
         attempts,
         deliverables: deliverables.collect(),
         delivery_log: read(store, run, job.delivery_log.as_ref()).await?,

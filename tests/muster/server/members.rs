@@ -315,3 +315,33 @@ mod full {
         assert_eq!(output(&tenant.ended(&id).await, "fix")["passes"], 2);
     }
 }
+
+#[tokio::test]
+async fn a_job_that_its_member_has_forgotten_can_be_pulled_again() {
+    let tenant = Tenant::serving(&["--lease", "1s"]).await;
+    let mut member = Member::of(&tenant).await;
+    member.set_alive(true);
+    let id = tenant.start(&job_mission(&[])).await;
+    let job = member.pull().await;
+    let again = eventually("the job", async || {
+        member.heartbeat(Default::default()).await;
+        member.try_pull().await
+    });
+    assert_eq!(again.await.id, job.id);
+    assert_eq!(output(&tenant.run(&id).await, "fix")["turns"], 0);
+}
+
+#[tokio::test]
+async fn a_deliverable_that_is_reported_after_the_run_has_ended_is_still_recorded() {
+    let tenant = Tenant::new().await;
+    let (member, verifier) = (Member::of(&tenant).await, Instance::of(&tenant, "tool/verifier").await);
+    let mut inputs = member.subscribe().await.unwrap();
+    let id = tenant.start(&job_mission(&[("/job_config/job/repositories/0/deliverable", json!("NONE"))])).await;
+    let job = member.pull().await;
+    member.turn(&job).await;
+    verifier.verify(true, "").await;
+    inputs.next().await;
+    assert_eq!(tenant.ended(&id).await.status, "completed");
+    member.push(&job).await.unwrap();
+    assert_eq!(output(&tenant.run(&id).await, "fix")["deliverables"][0]["kind"], "push_branch");
+}

@@ -1,8 +1,12 @@
 use musterd::proto::{
-    gibson::job::v1::{CloseJobRequest, GetJobRequest, JobState, JobVerdict, ListJobsRequest},
+    gibson::job::v1::{CloseJobRequest, GetJobRequest, JobState, JobVerdict, ListJobsRequest, SendInputRequest},
     muster::{self, StopRunRequest, assignment::Work, work_result::Outcome},
 };
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 use tonic::Code;
 
 use super::{
@@ -68,7 +72,7 @@ async fn the_report_goes_back_to_the_same_job_and_the_accepted_commit_is_deliver
     let run = tenant.ended(&id).await;
     let expected = json!({
         "job_id": job_id, "verdict": "accomplished", "score": 0.8, "passes": 2, "turns": 2, "report": "clean",
-        "cost_usd": 0.0, "console_url": null, "delivery_log": "",
+        "cost_usd": 0.0, "console_url": format!("http://{}/jobs/{job_id}", tenant.server.address), "delivery_log": "",
         "attempts": [
             {"pass": 1, "passed": false, "score": 0.0, "report": "line 3 still leaks", "error": null, "commits": {"api": commit(1)}},
             {"pass": 2, "passed": true, "score": 0.8, "report": "clean", "error": null, "commits": {"api": commit(2)}},
@@ -279,4 +283,39 @@ async fn a_jobs_protection_is_fixed_before_its_first_turn() {
     lax.turn().await;
     let check = lax.assignment().await;
     assert!(matches!(&check.work, Some(Work::Verification(check)) if check.protection == Some(strict)), "{check:?}");
+}
+
+#[tokio::test]
+async fn an_input_that_comes_during_the_last_pass_gets_its_turn_and_uses_up_no_pass() {
+    let tenant = Tenant::new().await;
+    let mut worker = tenant.worker().await;
+    let id = tenant.start(&job_mission(&[("/job_config/max_passes", json!(1))])).await;
+    let job_id = worker.turn().await.job_id;
+    let check = worker.assignment().await;
+    let input = SendInputRequest { job_id, message: "One more thing.".into(), ..Default::default() };
+    tenant.client.jobs().send_input(input).await.unwrap();
+    assert!(!worker.answer(&check, stand_in::reported(&passing())).await);
+    assert_eq!(worker.turn().await.message, "One more thing.");
+    worker.verify(passing()).await;
+    assert_eq!(worker.deliver().await.repositories[0].head_commit, commit(2));
+    assert_eq!(output(&tenant.ended(&id).await, "fix")["passes"], 1);
+}
+
+#[tokio::test]
+async fn a_jobs_link_gives_its_output_to_whoever_may_read_it() {
+    let tenant = Tenant::new().await;
+    let job = output(&tenant.run(&tenant.start(&job_mission(&[])).await).await, "fix");
+    let path = job["console_url"].as_str().unwrap().split_once(&tenant.server.address).unwrap().1;
+    let get = async |token: &str| {
+        let mut connection = TcpStream::connect(&tenant.server.address).await.unwrap();
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nhost: muster\r\nconnection: close\r\nauthorization: Bearer {token}\r\n\r\n"
+        );
+        connection.write_all(request.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        connection.read_to_string(&mut answer).await.map(|_| answer).unwrap()
+    };
+    assert!(get(&tenant.server.token).await.ends_with(&job.to_string()));
+    assert!(get(&tenant.token("user/other", "writer", "").await).await.starts_with("HTTP/1.1 404"));
+    assert!(get("none").await.starts_with("HTTP/1.1 401"));
 }

@@ -78,13 +78,15 @@ async fn a_jobs_change_of_status_takes_effect_only_if_it_is_accomplished() {
             status: FindingStatus::Closed.into(),
             ..Default::default()
         };
-        let request = harness::SubmitFindingRequest { finding: Some(closed), context: None };
+        let context = Some(harness::ContextInfo { task_id: job.id.clone(), ..Default::default() });
+        let request = harness::SubmitFindingRequest { finding: Some(closed), context };
         assert_eq!(member.client.harness().submit_finding(request).await.unwrap().into_inner().error, None);
         member.turn(&job).await;
         assert_eq!(findings(&tenant, &scan).await[0].status(), FindingStatus::Open, "the verdict is still to come");
         verifier.verify(pass, "").await;
         if pass {
             inputs.next().await;
+            assert_eq!(findings(&tenant, &scan).await[0].status(), FindingStatus::Open, "so is the delivery");
             member.push(&job).await.unwrap();
         }
         let deliverables = output(&tenant.ended(&run).await, "fix")["deliverables"].clone();

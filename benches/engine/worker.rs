@@ -29,6 +29,7 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
         tools: vec![offer("scanner"), offer("verifier")],
         agents: vec![offer("fixer")],
         slots: IN_FLIGHT,
+        sandbox: "bwrap".into(),
         ..Default::default()
     }))?;
     let requests = UnboundedReceiverStream::new(outbox).map(|message| muster::LinkRequest { message: Some(message) });
@@ -50,7 +51,7 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
             Response::Assignment(muster::Assignment { work_id, member_id, work: Some(work), .. }) => {
                 let outcome = Some(perform(work_id.split_once('.').unwrap_or_default().0, work)?);
                 held.insert(work_id.clone(), member_id);
-                send.send(Request::Result(muster::WorkResult { work_id, outcome, ..Default::default() }))?;
+                send.send(Request::Result(muster::WorkResult { work_id, outcome }))?;
             }
             Response::Ack(muster::Ack { work_id, accepted: true }) => drop(held.remove(&work_id)),
             Response::Ack(refused) => bail!("a result was refused: {refused:?}"),

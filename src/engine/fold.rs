@@ -66,7 +66,9 @@ impl Run {
             NodeEvent::Started => {
                 (node.status, node.started_at, node.retry_at, node.error) = (Status::Running, Some(at), None, None);
             }
-            NodeEvent::Leased { lease, .. } => self.last_lease = *lease,
+            NodeEvent::Leased { lease, holder, .. } => {
+                (self.last_lease, node.sandbox) = (*lease, holder.sandbox.or(node.sandbox))
+            }
             NodeEvent::Note(Note::Found(findings)) => {
                 node.findings.extend_from_slice(findings);
                 self.findings += findings.len();

@@ -37,4 +37,4 @@ pub use queue::Queue;
 pub use state::{NodeState, Run, Status};
 pub use transition::Changes;
 pub use value::{Blob, Text};
-pub use work::{Holder, Release, Step, Work, WorkState};
+pub use work::{Holder, Release, Sandbox, Step, Work, WorkState};

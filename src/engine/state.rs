@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{BankBinding, CommandId, Found, Holder, Job, Origin, Text, Work, WorkState};
+use super::{BankBinding, CommandId, Found, Holder, Job, Origin, Sandbox, Text, Work, WorkState};
 use crate::{
     plan::{JobSpec, NodeIndex, NodeKind, Plan},
     types::{JobId, NodeId, RunId, Timestamp},
@@ -85,6 +85,8 @@ pub struct NodeState {
     /// The jobs of its earlier tries.
     pub past_jobs: Vec<Arc<Job>>,
     pub findings: Vec<Found>,
+    /// That of its latest lease to have one.
+    pub sandbox: Option<Sandbox>,
     pub retries: u32,
     pub retry_at: Option<Timestamp>,
     /// The inputs whose edge is not taken, once the conditions have been evaluated.

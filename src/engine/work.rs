@@ -61,6 +61,17 @@ pub struct Holder {
     /// A component or member that someone else wrote.
     #[serde(default, skip_serializing_if = "is_default")]
     pub external: bool,
+    /// What a Muster worker runs programs in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<Sandbox>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Sandbox {
+    Bwrap,
+    Landlock,
 }
 
 /// Why a lease ended without a result that counts.

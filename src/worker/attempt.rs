@@ -43,7 +43,7 @@ pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: Cancellati
     if !matches!(outcome, Outcome::Turn(_)) {
         shared.kept.drop_left_by(&work_id);
     }
-    WorkResult { work_id, outcome: Some(outcome), sandbox: shared.sandbox.name().into() }
+    WorkResult { work_id, outcome: Some(outcome) }
 }
 
 async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: CancellationToken) -> Result<Outcome> {

@@ -78,7 +78,8 @@ impl Worker {
             }
         };
 
-        let (sandbox_name, hello) = (sandbox.name(), Hello { site, only_site, ..hello(id, &config) });
+        let (sandbox_name, hello) =
+            (sandbox.name(), Hello { site, only_site, sandbox: sandbox.name().into(), ..hello(id, &config) });
         let (upstreams, kept) = (Upstreams::new(consent), KeptCheckouts::default());
         let shared = Arc::new(Shared { config, client, sandbox, folders, upstreams, kept });
         let (stop, (welcomed, welcome)) = (CancellationToken::new(), oneshot::channel());

@@ -66,6 +66,7 @@ mod full {
             project.env.insert("MUSTER_SANDBOX", sandbox.into());
             let run = project.muster(&["demo", "--json"]).await.exits(0).json();
             assert_eq!(run["nodes"]["fix"]["output"]["passes"], 2, "{sandbox}");
+            assert_eq!(run["nodes"]["fix"]["sandbox"], sandbox);
         }
     }
 }

@@ -14,7 +14,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 use serde_json::{Map, json};
 use uuid::Uuid;
 
-const HOLDER: Holder = Holder { worker: WorkerId(Uuid::nil()), member: None, external: false };
+const HOLDER: Holder = Holder { worker: WorkerId(Uuid::nil()), member: None, external: false, sandbox: None };
 const MAX_PASSES: usize = 3;
 const MAX_TURNS: u32 = 2;
 

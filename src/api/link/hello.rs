@@ -7,7 +7,7 @@ use uuid::{Builder, Uuid};
 use crate::{
     api::error::{Result, parse, parse_optional},
     auth::Caller,
-    engine::{Protection, Queue},
+    engine::{Protection, Queue, Sandbox},
     proto::muster,
     store::{Bank, Capacity},
     types::{MemberId, Name, WorkId, WorkerId},
@@ -20,6 +20,7 @@ pub struct Worker {
     pub slots: u32,
     pub site: Option<Name>,
     pub only_site: bool,
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Worker {
@@ -39,6 +40,7 @@ impl Worker {
             slots: hello.slots,
             site: parse_optional("site", &hello.site)?,
             only_site: hello.only_site,
+            sandbox: parse_optional("sandbox", &hello.sandbox)?,
         })
     }
 
@@ -49,7 +51,14 @@ impl Worker {
         let deliveries = banks.iter().map(|bank| Queue::Delivery(bank.id));
         let spills = banks.iter().filter(|bank| bank.spill).map(|bank| Queue::Bank(bank.id));
         let queues = tools.chain(agents).chain(deliveries).chain(spills).collect();
-        Capacity { slots: self.slots, queues, seats: Vec::new(), site: self.site.clone(), only_site: self.only_site }
+        Capacity {
+            slots: self.slots,
+            queues,
+            seats: Vec::new(),
+            site: self.site.clone(),
+            only_site: self.only_site,
+            sandbox: self.sandbox,
+        }
     }
 }
 

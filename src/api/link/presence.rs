@@ -18,7 +18,10 @@ impl Link {
     pub(super) async fn arrive(&self) -> Result<()> {
         let (store, worker) = (&self.ops.store, self.worker.id);
         let held = lock(&self.held).clone();
-        let holders = held.iter().map(|(&work, &member)| (work, Holder { worker, member, external: false })).collect();
+        let holders = held
+            .iter()
+            .map(|(&work, &member)| (work, Holder { worker, member, external: false, sandbox: self.worker.sandbox }))
+            .collect();
         store.attach(self.caller.tenant.clone(), worker, holders, self.notices.clone()).await?;
         let catalog = store.edit_catalog(&self.caller.tenant, &self.caller.principal, |edit| {
             for (name, tool) in &self.worker.tools {

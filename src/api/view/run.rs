@@ -56,6 +56,7 @@ pub async fn node(store: &Arc<Store>, run: &Run, index: NodeIndex, with_output: 
         },
         started_at: state.started_at.map(Into::into),
         ended_at: state.ended_at.map(Into::into),
+        sandbox: state.sandbox.map(|sandbox| sandbox.to_string()),
     })
 }
 

@@ -42,6 +42,7 @@ struct NodeJson<'a> {
     output: Option<&'a RawValue>,
     started_at: Option<String>,
     ended_at: Option<String>,
+    sandbox: Option<&'a str>,
 }
 
 fn as_object<S: Serializer>(nodes: &[(&str, NodeJson)], serializer: S) -> Result<S::Ok, S::Error> {
@@ -60,6 +61,7 @@ pub fn json(run: &Run) -> Result<impl Serialize> {
             output: output.with_context(|| format!("the output of node `{}` is not JSON", node.id))?,
             started_at: output::time(node.started_at),
             ended_at: output::time(node.ended_at),
+            sandbox: node.sandbox.as_deref(),
         };
         nodes.push((node.id.as_str(), fields));
     }

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Request;
 use crate::{
-    engine::{Brief, Changes, Command, Holder, Queue, Run},
+    engine::{Brief, Changes, Command, Holder, Queue, Run, Sandbox},
     store::{Error, Store, wake::Hint},
     types::{BankId, JobId, MemberId, Name, NodeId, RunId, Tenant, Timestamp, WorkId, WorkerId},
 };
@@ -47,6 +47,7 @@ pub struct Capacity {
     pub site: Option<Name>,
     /// It takes nothing else.
     pub only_site: bool,
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Capacity {
@@ -194,7 +195,7 @@ impl Dispatcher {
             for (queue, member, slots) in shared.map(|queue| (queue, None, capacity.slots)).chain(seats) {
                 let lane =
                     self.lanes.entry((tenant.clone(), queue)).or_insert_with(|| Lane { more: true, ..Lane::default() });
-                lane.holders.push((Holder { worker, member, external: false }, slots));
+                lane.holders.push((Holder { worker, member, external: false, sandbox: capacity.sandbox }, slots));
             }
         }
         self.lanes.retain(|_, lane| !lane.holders.is_empty());

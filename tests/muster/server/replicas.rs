@@ -92,7 +92,6 @@ mod full {
             let mut answered: Vec<_> = unacknowledged.keys().cloned().collect();
             for (work_id, assignment) in &unacknowledged {
                 link.send(Request::Result(muster::WorkResult {
-                    sandbox: String::new(),
                     work_id: work_id.clone(),
                     outcome: Some(usual_answer(assignment)),
                 }));

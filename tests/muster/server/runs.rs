@@ -159,8 +159,7 @@ async fn a_fan_out_wider_than_any_page_or_buffer_runs_each_node_once() {
     let mut worker = tenant.worker_saying(muster::Hello { slots: 250, ..stand_in::hello() }).await;
     for _ in 0..WIDTH {
         let call = worker.assignment().await;
-        let result =
-            muster::WorkResult { outcome: Some(usual_answer(&call)), work_id: call.work_id, ..Default::default() };
+        let result = muster::WorkResult { outcome: Some(usual_answer(&call)), work_id: call.work_id };
         worker.send(muster::link_request::Message::Result(result));
         worker.forget_acks();
     }

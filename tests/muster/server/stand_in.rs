@@ -122,11 +122,7 @@ impl StandIn {
     /// Returns whether the result was accepted.
     pub async fn answer(&mut self, assignment: &Assignment, outcome: Outcome) -> bool {
         let work_id = &assignment.work_id;
-        self.send(Request::Result(muster::WorkResult {
-            work_id: work_id.clone(),
-            outcome: Some(outcome),
-            ..Default::default()
-        }));
+        self.send(Request::Result(muster::WorkResult { work_id: work_id.clone(), outcome: Some(outcome) }));
         let ack = self.receive(|response| matches!(response, Response::Ack(ack) if ack.work_id == *work_id)).await;
         matches!(ack.unwrap(), Response::Ack(muster::Ack { accepted: true, .. }))
     }

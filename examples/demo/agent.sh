@@ -33,6 +33,6 @@ case $message in
     done
     commit "Quote every expansion"
     echo "I am a script. I put quotes around the expansions that the scanner"
-    echo "found at" $locations"."
+    echo "found at $(echo "$locations" | paste -s -d " " -)."
     ;;
 esac

@@ -3,7 +3,7 @@
 
 printf '{"findings": ['
 separator=
-grep -n ' \$[a-z*]' /dev/null *.sh | while IFS=: read -r file line _; do
+grep -n -- ' \$[a-z*]' /dev/null *.sh | while IFS=: read -r file line _; do
     printf '%s{"title": "Unquoted expansion", "severity": "medium", "location": "%s:%s"}' "$separator" "$file" "$line"
     separator=', '
 done

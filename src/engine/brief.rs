@@ -29,7 +29,6 @@ pub struct Brief {
 pub struct Upstream {
     /// Skipped, if its edge into this node is not taken.
     pub status: Status,
-    pub error: Option<String>,
     pub findings: usize,
     /// Sorts nodes by when they ended.
     pub ended_seq: u64,
@@ -96,6 +95,6 @@ impl Run {
         let edge = inputs.binary_search_by_key(&from, |edge| edge.from).map(|position| &inputs[position]);
         let other_branch = node.status == Status::Completed && edge.is_ok_and(|edge| !self.is_on_branch(edge));
         let status = if untaken || other_branch { Status::Skipped } else { node.status };
-        Upstream { status, error: node.error.clone(), findings: node.findings.len(), ended_seq: node.ended_seq }
+        Upstream { status, findings: node.findings.len(), ended_seq: node.ended_seq }
     }
 }

@@ -163,6 +163,11 @@ impl Job {
         self.closing.as_ref().is_some_and(|closing| closing.verdict == Verdict::Accomplished)
     }
 
+    /// That of its last pass, if that gave one.
+    pub(super) fn score(&self) -> Option<Score> {
+        self.passes.last()?.judgement.score()
+    }
+
     pub fn commits(&self, repository: &Name) -> Option<&Commits> {
         self.checkpoint.as_ref()?.repositories.get(repository)
     }

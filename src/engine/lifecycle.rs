@@ -81,7 +81,7 @@ impl Transition<'_> {
         let node = &self.run.nodes[index];
         let (status, error) = match &node.job {
             Some(job) if job.closing.is_none() => {
-                let score = job.passes.last().and_then(|pass| pass.judgement.score());
+                let score = job.score();
                 let closing = Closing { verdict: Verdict::Abandoned, score, by: None, reason: reason.to_owned() };
                 self.emit_for(index, NodeEvent::JobClosed(closing));
                 (Status::Failed, reason.to_owned())

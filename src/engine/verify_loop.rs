@@ -126,7 +126,7 @@ impl Transition<'_> {
 
     /// Closes the job as its node, with the score of the last pass if that gave one.
     pub(super) fn close(&mut self, index: NodeIndex, verdict: Verdict, reason: String) {
-        let score = self.job(index).passes.last().and_then(|pass| pass.judgement.score());
+        let score = self.job(index).score();
         self.wrap_up(index, Closing { verdict, score, by: None, reason });
     }
 

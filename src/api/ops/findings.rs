@@ -73,18 +73,12 @@ impl Ops {
             return Err(invalid("finding", "is larger than the limit of 1 MiB"));
         }
         let (id, tenant) = (new.id.clone(), &caller.tenant);
-        let is_new = self
-            .store
-            .findings(tenant, &[&id])
-            .await?
-            .pop()
-            .is_none_or(|old| old.json == new.json && caller.member().is_none());
-        let is_change = !is_new && caller.member().is_some();
-        if !is_new && !is_change && !matches!(caller.scope, Scope::Work { job: None, .. }) {
-            return Err(invalid(
-                "finding.id",
-                "the World has another finding with this id, which only a node's work can replace",
-            ));
+        let old = self.store.findings(tenant, &[&id]).await?.pop();
+        let is_change = old.is_some() && caller.member().is_some();
+        if let Some(old) = old.filter(|_| !is_change && !matches!(caller.scope, Scope::Work { job: None, .. })) {
+            // A repeat succeeds without a write, which would undo a change of status.
+            let taken = "the World has another finding with this id, which only a node's work can replace";
+            return if old.json == new.json { Ok(id) } else { Err(invalid("finding.id", taken)) };
         }
         let turn = match caller.scope {
             Scope::Member { member, .. } => Some(self.turn_of(member, task).await?),

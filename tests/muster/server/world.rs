@@ -61,8 +61,9 @@ async fn a_jobs_change_of_status_takes_effect_only_if_it_is_accomplished() {
         (Instance::of(&tenant, "tool/scanner").await, Instance::of(&tenant, "tool/verifier").await);
     let scan = tenant.start(&tool_mission()).await;
     let work = scanner.work().await;
-    let finding = json!({"title": "A leak"}).to_string().into();
+    let finding = json!({"id": "F-2", "title": "A leak"}).to_string().into();
     let request = component::SubmitFindingRequest { work_id: work.work_id.clone(), finding };
+    let repeat = component::SubmitFindingRequest { work_id: String::new(), ..request.clone() };
     let id = scanner.client.components().submit_finding(request).await.unwrap().into_inner().finding_id;
     scanner.submit(&work, json!({"outputJson": "{}"})).await.unwrap();
 
@@ -94,4 +95,9 @@ async fn a_jobs_change_of_status_takes_effect_only_if_it_is_accomplished() {
         let now = findings(&tenant, &scan).await.remove(0);
         assert_eq!((now.status(), &*now.title), (status, "A leak"));
     }
+
+    scanner.client.components().submit_finding(repeat.clone()).await.unwrap();
+    assert_eq!(findings(&tenant, &scan).await[0].status(), FindingStatus::Closed, "a repeat does not reopen it");
+    let other = component::SubmitFindingRequest { finding: json!({"id": id}).to_string().into(), ..repeat };
+    refused(scanner.client.components().submit_finding(other).await, Code::InvalidArgument, "another finding");
 }

@@ -7,6 +7,12 @@ x-config: &config
   target: /etc/muster
   read_only: true
 
+x-telemetry: &telemetry
+  MUSTER_LOG_FORMAT: ${MUSTER_LOG_FORMAT:-text}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
+  OTEL_EXPORTER_OTLP_PROTOCOL: ${OTEL_EXPORTER_OTLP_PROTOCOL:-}
+  OTEL_EXPORTER_OTLP_HEADERS: ${OTEL_EXPORTER_OTLP_HEADERS:-}
+
 services:
   postgres:
     image: postgres:17
@@ -29,12 +35,14 @@ services:
     # The variables that the config's [secrets] name.
     env_file: [{path: secrets.env, required: false}]
     environment:
+      <<: *telemetry
       MUSTER_CONFIG: /etc/muster/muster.toml
       MUSTER_DATABASE_URL: postgres://muster:${POSTGRES_PASSWORD}@postgres/muster
       MUSTER_PUBLIC_URL: ${MUSTER_PUBLIC_URL:-http://127.0.0.1:50051}
       # The port is published on loopback alone. Other machines must come through a proxy that has TLS.
       MUSTER_BEHIND_PROXY: "true"
-    ports: ["127.0.0.1:50051:50051"]
+      MUSTER_METRICS_LISTEN: 0.0.0.0:9464
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
     volumes: [*config, server:/var/lib/muster]
     networks: [database, default]
     read_only: true
@@ -47,6 +55,7 @@ services:
     restart: unless-stopped
     depends_on: [server]
     environment:
+      <<: *telemetry
       MUSTER_CONFIG: /etc/muster/muster.toml
       MUSTER_SERVER: server:50051
       MUSTER_TOKEN: ${MUSTER_WORKER_TOKEN:-}

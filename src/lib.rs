@@ -15,5 +15,6 @@ pub mod plan;
 pub mod proto;
 pub mod sandbox;
 pub mod store;
+pub mod telemetry;
 pub mod types;
 pub mod worker;

@@ -1,6 +1,11 @@
 # The text of muster.toml: --set-file config=muster.toml
 config: ""
 
+# text or json.
+logFormat: json
+# Where servers and workers send traces, such as http://collector:4318. Other OTEL_ variables go in `env`.
+otlpEndpoint: ""
+
 server:
   # Built from deploy/Dockerfile, with --target server.
   image: ""
@@ -12,6 +17,8 @@ server:
   # In place of that: state that a mesh or proxy encrypts all traffic to the pods, that of workers included.
   behindProxy: false
   publicUrl: ""
+  # Serves /metrics on the pods, with no TLS and no token, and annotates them for Prometheus. 0: none.
+  metricsPort: 0
   # More variables, such as MUSTER_KEEP_RUNS.
   env: {}
   resources:

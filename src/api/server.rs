@@ -12,6 +12,7 @@ use futures_util::{Stream, StreamExt};
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, DuplexStream},
+    net::TcpListener,
     sync::mpsc,
     task::{JoinHandle, JoinSet},
     time::timeout,
@@ -61,6 +62,7 @@ pub struct Serving {
     pub retention: Retention,
     /// Those whose scripts may call by gRPC-Web.
     pub origins: Vec<String>,
+    pub metrics: Option<SocketAddr>,
 }
 
 impl Default for Serving {
@@ -71,6 +73,7 @@ impl Default for Serving {
             public_url: None,
             retention: Retention::default(),
             origins: Vec::new(),
+            metrics: None,
         }
     }
 }
@@ -93,6 +96,7 @@ pub struct Server {
     opened: CancellationToken,
     armed: CancellationToken,
     plain_address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
     local: mpsc::UnboundedSender<DuplexStream>,
     /// Cancelled once no call needs the store any more.
     drained: CancellationToken,
@@ -103,16 +107,26 @@ impl Server {
     /// Opens the store and binds the port. Connections to it wait until [`open`](Self::open).
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let seeds = Arc::new(Seeds::from_environment()?);
-        let (Storage { location, key_file }, Serving { listen, tls, public_url, retention, origins }) =
+        let (Storage { location, key_file }, Serving { listen, tls, public_url, retention, origins, metrics }) =
             (options.storage, options.serving);
         let bind = |address: SocketAddr| {
             let listener = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"));
             listener.map(|listener| listener.with_nodelay(Some(true)))
         };
         let listener = bind(listen)?;
+        let metrics = match metrics {
+            Some(address) => {
+                Some(TcpListener::bind(address).await.with_context(|| format!("cannot serve metrics on {address}"))?)
+            }
+            None => None,
+        };
+        let metrics_address = metrics.as_ref().map(TcpListener::local_addr).transpose()?;
         let mut store_tasks = JoinSet::new();
         let settings = Settings { lease: options.lease, worker_wait: options.worker_wait, retention };
         let store = Store::open(&location, settings, &mut store_tasks).await.context("cannot open the database")?;
+        if metrics.is_some() {
+            store.keep_metrics();
+        }
         let ops = Ops {
             key: Arc::new(Key::open(&key_file, &store).await?),
             started_at: store.now(),
@@ -128,6 +142,7 @@ impl Server {
             seeds,
         };
 
+        metrics.into_iter().for_each(|listener| http::metrics::serve(&ops, listener));
         ops.tasks.spawn(evaluator::run(ops.clone()));
         let armed = CancellationToken::new();
         ops.tasks.spawn(triggers::run(ops.clone(), armed.clone()));
@@ -159,7 +174,7 @@ impl Server {
         }
         serve(&ops, front, when_opened(plain), false);
         let supervisor = tokio::spawn(supervise(store_tasks, drained.clone()));
-        Ok(Self { ops, opened, armed, plain_address, local, drained, supervisor })
+        Ok(Self { ops, opened, armed, plain_address, metrics_address, local, drained, supervisor })
     }
 
     pub fn open(&self) {
@@ -178,6 +193,10 @@ impl Server {
     /// Where this machine reaches it without TLS.
     pub fn plain_address(&self) -> SocketAddr {
         self.plain_address
+    }
+
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
     }
 
     /// From now on it says that it is not ready, so that new callers are sent elsewhere. It still serves them.

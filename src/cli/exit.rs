@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Error, anyhow};
 use tonic::{Code, Status};
 
-use super::output::{self, paint};
+use super::output;
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;
@@ -41,7 +41,7 @@ pub fn refusal(status: &Status) -> Error {
 
 pub fn report(error: Error) -> ExitCode {
     let say = |status| {
-        output::note(format!("{} {}", paint("error:").red().bold(), output::clean(&format!("{error:#}"))));
+        output::error(&format!("{error:#}"));
         status
     };
     ExitCode::from(match error.downcast_ref() {

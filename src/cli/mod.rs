@@ -5,17 +5,17 @@ mod commands;
 mod errand;
 mod exit;
 mod files;
+mod observe;
 mod output;
 mod server;
 mod settings;
 mod signals;
 mod view;
 
-use std::{env, io, process::ExitCode};
+use std::{env, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
-use tracing_subscriber::EnvFilter;
 
 use commands::Command;
 use settings::Settings;
@@ -64,21 +64,17 @@ fn parse(heeded: impl Fn(&std::ffi::OsStr) -> bool) -> Cli {
 }
 
 fn run(Cli { command, settings }: Cli) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let service = match &command {
+        Command::Serve(serve) => Some(&serve.logging),
+        Command::Worker(worker) => Some(&worker.logging),
+        _ => None,
+    };
+    observe::start(service, &runtime)?;
     let checked = crate::api::Options::check(settings.lease, settings.database_url.as_deref());
     checked.map_err(|error| exit::usage(error.to_string()))?;
-    let level = if matches!(command, Command::Serve(_) | Command::Worker(_)) { "warn" } else { "off" };
-    let filter = env::var("MUSTER_LOG").ok().filter(|filter| !filter.is_empty()).unwrap_or(level.into());
-    // These log an agent's messages whole, and so any credential that it has fetched.
-    let filter = format!("{filter},rmcp=off,agent_client_protocol=off");
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(filter).map_err(|error| exit::usage(format!("MUSTER_LOG: {error}")))?)
-        .with_writer(io::stderr)
-        .with_ansi(console::colors_enabled_stderr())
-        .log_internal_errors(false)
-        .init();
-
-    let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command.run(settings));
+    observe::finish();
     runtime.shutdown_background();
     result
 }

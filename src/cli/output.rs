@@ -12,6 +12,8 @@ use console::{Alignment, StyledObject, measure_text_width, pad_str, strip_ansi_c
 use serde::Serialize;
 use serde_json::Value;
 
+use super::observe::{NOTICE, logs_are_json};
+
 /// Styles text for either stream. [`data`] and [`note`] drop the style where colour is unwanted.
 pub fn paint<D>(text: D) -> StyledObject<D> {
     console::style(text).force_styling(true)
@@ -58,7 +60,18 @@ fn write_stdout(text: &str) -> Result<()> {
 }
 
 pub fn note(text: impl AsRef<str>) {
+    if logs_are_json() {
+        return tracing::info!(target: NOTICE, "{}", coloured(text.as_ref(), false));
+    }
     redraw("", &format!("{}\n", text.as_ref()));
+}
+
+/// Why the command failed.
+pub fn error(text: &str) {
+    if logs_are_json() {
+        return tracing::error!(target: NOTICE, "{text}");
+    }
+    note(format!("{} {}", paint("error:").red().bold(), clean(text)));
 }
 
 /// Writes cursor movements and the lines that follow them at once, so that nothing flickers.

@@ -1,6 +1,6 @@
 //! An authenticated connection to a server.
 
-mod tls;
+pub mod tls;
 
 use std::{path::Path, time::Duration};
 
@@ -29,6 +29,7 @@ use crate::{
             tenant_service_client::TenantServiceClient, worker_service_client::WorkerServiceClient,
         },
     },
+    telemetry,
     types::{Malformed, limits::MIB},
 };
 
@@ -164,13 +165,16 @@ pub fn cause(status: &Status) -> String {
     root.map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
-/// Adds the token to each call.
+/// Adds the token to each call, and the trace that it is made in.
 #[derive(Debug, Clone)]
 pub struct Bearer(MetadataValue<Ascii>);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert("authorization", self.0.clone());
+        if let Some(value) = telemetry::traceparent().and_then(|text| text.parse::<MetadataValue<Ascii>>().ok()) {
+            request.metadata_mut().insert(telemetry::TRACEPARENT, value);
+        }
         Ok(request)
     }
 }

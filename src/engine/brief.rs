@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{Allowance, BankBinding, Child, Gate, Holder, Job, Landing, Origin, Prompt, Run, Status, Step, Task, Text};
 use crate::{
     plan::{DeliverableKind, JobSpec, NodeIndex, NodeKind, Plan, loops::LoopRole},
-    types::{Timestamp, WorkId},
+    types::{Timestamp, Trace, WorkId},
 };
 
 #[derive(Debug, Clone)]
@@ -71,6 +71,11 @@ impl Brief {
             Some(Task::Job(task)) => Some(&task.bank),
             _ => self.origin.banks.get(&self.spec()?.bank),
         }
+    }
+
+    /// The span of its lease.
+    pub fn trace(&self) -> Option<Trace> {
+        self.origin.trace.map(|trace| trace.of_lease(self.id))
     }
 
     /// The node as it was written: for an item of a `for_each`, its parent.

@@ -96,6 +96,7 @@ impl Run {
         if self.nodes[index].status != was {
             self.tell_neighbours(index, was)?;
         }
+        self.track_spans(index, event, at);
         self.update_asking(index);
         self.update_readiness(index);
         self.reschedule(index);

@@ -25,6 +25,7 @@ mod origin;
 mod permission;
 mod queue;
 mod rework;
+mod spans;
 mod state;
 mod subticket;
 mod task;
@@ -52,6 +53,7 @@ pub use origin::{BankBinding, Firing, Kept, Origin, OwningTicket, Purpose, Site,
 pub use permission::{PermissionAnswer, PermissionRequest};
 pub use queue::Queue;
 pub use rework::Rework;
+pub use spans::{Span, Subject};
 pub use state::{NodeState, Run, Status};
 pub use subticket::{Child, ChildStatus, Tip};
 pub use task::{Each, JobTask, MergeTask, Task};

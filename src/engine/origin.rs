@@ -9,7 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Adoptable, Found, Protection, Text};
-use crate::types::{BankId, Component, JobId, MemberId, Money, Name, NodeId, Principal, Role, RunId, Tenant, TicketId};
+use crate::types::{
+    BankId, Component, JobId, MemberId, Money, Name, NodeId, Principal, Role, RunId, Tenant, TicketId, Trace,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
@@ -72,6 +74,9 @@ pub struct Origin {
     /// `None`: it was started by hand.
     #[serde(default, skip_serializing_if = "is_default")]
     pub firing: Option<Firing>,
+    /// The span that it was started under. `None`: it is not traced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<Trace>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -193,6 +198,7 @@ impl Origin {
             adoptable: BTreeMap::new(),
             ticket: None,
             firing: None,
+            trace: None,
         }
     }
 

@@ -10,7 +10,7 @@ use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{
     BankBinding, Call, Child, CommandId, Found, Gate, Holder, Job, Landing, Origin, Sandbox, Share, Spent, Task, Text,
-    Work, WorkState,
+    Work, WorkState, spans::OpenSpans,
 };
 use crate::{
     plan::{
@@ -151,6 +151,7 @@ pub struct NodeState {
     pub(super) ended_sub_nodes: usize,
     pub(super) failed_sub_nodes: usize,
     pub(super) deadline: Option<Timestamp>,
+    pub(super) spans: Option<Box<OpenSpans>>,
 }
 
 impl Run {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Command, CommandId, Event, NodeEvent, Note, Refusal, Run};
+use super::{Command, CommandId, Event, NodeEvent, Note, Refusal, Run, Span, Spent};
 use crate::{
     plan::NodeIndex,
     types::{JobId, Timestamp, WorkerId},
@@ -21,6 +21,10 @@ pub struct Changes {
     pub children: BTreeSet<NodeIndex>,
     /// Leases that are over, whether by their result or not.
     pub ended_leases: Vec<(u32, WorkerId)>,
+    /// Those that have ended, if the run is traced.
+    pub spans: Vec<Span>,
+    /// For the run's own model calls, without those of its delegates.
+    pub charged: Spent,
 }
 
 /// A run in the middle of a decision. Each file of rules adds its methods to this.
@@ -92,7 +96,12 @@ impl Transition<'_> {
     }
 
     pub fn emit(&mut self, event: Event) {
+        self.run.end_spans(&event, self.now, &mut self.changes.spans);
+        let spent = self.run.spent;
         self.run.apply(&event, self.now).expect("the rules emit only events that fit the run");
+        if !matches!(event, Event::Node(_, NodeEvent::Note(Note::Shared(_)))) {
+            self.changes.charged += self.run.spent - spent;
+        }
         self.changes.events.push(event);
     }
 

@@ -31,8 +31,9 @@ pub struct Work {
     pub postponed: Option<(Timestamp, Arc<str>)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Step {
     /// Evaluate the conditions on the edges into a node that has not started.
     Guard,
@@ -92,8 +93,9 @@ pub enum Sandbox {
 }
 
 /// Why a lease ended without a result that counts.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Release {
     /// The worker never received it, or gave it back. This is not a try.
     Returned,

@@ -22,6 +22,7 @@ mod happenings;
 mod history;
 mod listing;
 mod loop_rows;
+mod metrics;
 #[path = "../../migrations/mod.rs"]
 mod migrations;
 mod outsiders;
@@ -36,6 +37,7 @@ mod schema;
 mod sealed;
 mod sessions;
 mod sign_ins;
+mod spans;
 mod spending;
 mod sweep;
 mod transcripts;
@@ -45,7 +47,7 @@ mod wake;
 mod workers;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -110,6 +112,7 @@ pub struct Store {
     claimers: claims::Claimers,
     bells: firings::Bells,
     desks: transcripts::Desks,
+    metrics: OnceLock<metrics::Metrics>,
     inbox: mpsc::Sender<commit::Message>,
 }
 
@@ -133,6 +136,7 @@ impl Store {
             claimers: claims::Claimers::default(),
             bells: firings::Bells::default(),
             desks: Default::default(),
+            metrics: OnceLock::new(),
             inbox,
         });
         tasks.spawn(commit::CommitLoop::run(commit::Stored::new(store.clone()), store.wake.clone(), messages));

@@ -15,6 +15,7 @@ pub mod text;
 mod ticket;
 mod time;
 pub mod tls;
+mod trace;
 
 pub use amounts::{Money, Score};
 pub use ids::{
@@ -25,6 +26,7 @@ pub use names::{Component, ComponentKind, Name, NodeId, Principal, Role, Tenant}
 pub use schedule::Schedule;
 pub use ticket::TicketStatus;
 pub use time::Timestamp;
+pub use trace::Trace;
 
 /// A value that does not have the form its type needs.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures_util::FutureExt;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::{
     Shared, agent, completion, delivery, landing,
@@ -21,6 +22,7 @@ use crate::{
     git::{self, Secrets},
     proto::muster::{Assignment, Failure, Interrupted, Postponed, WorkResult, assignment::Work, work_result::Outcome},
     sandbox::{Finished, Policy, Sandbox, Stdin, Stdout},
+    telemetry,
     types::limits::{MIB, REQUEST_BYTES},
 };
 
@@ -39,7 +41,9 @@ pub struct Attempt {
 
 pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: CancellationToken) -> WorkResult {
     let work_id = assignment.work_id.clone();
-    let outcome = AssertUnwindSafe(perform(shared.clone(), assignment, cancel)).catch_unwind().await;
+    let span = telemetry::attempt(&assignment.traceparent, &work_id);
+    let outcome =
+        AssertUnwindSafe(perform(shared.clone(), assignment, cancel)).catch_unwind().instrument(span.clone()).await;
     let outcome = match outcome.unwrap_or_else(|_| Err(anyhow!("the worker met a bug; its log has the details"))) {
         // The server would refuse the message, and so end the stream each time it was sent again.
         Ok(outcome) if outcome.encoded_len() > REQUEST_BYTES - MIB => Outcome::Failure(Failure {
@@ -49,6 +53,9 @@ pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: Cancellati
         Ok(outcome) => outcome,
         Err(error) => Outcome::Failure(Failure { message: format!("{error:#}"), retryable: false }),
     };
+    if matches!(outcome, Outcome::Failure(_)) {
+        telemetry::fail(&span, "failed");
+    }
     if !matches!(outcome, Outcome::Turn(_)) {
         shared.kept.drop_left_by(&work_id);
     }

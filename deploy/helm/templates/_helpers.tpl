@@ -11,6 +11,13 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 {{- end }}
 
+{{- define "muster.telemetry" -}}
+- {name: MUSTER_LOG_FORMAT, value: {{ .Values.logFormat | quote }}}
+{{- with .Values.otlpEndpoint }}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ . | quote }}}
+{{- end }}
+{{- end }}
+
 {{- define "muster.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false

@@ -20,6 +20,10 @@ spec:
       labels: {{- $labels | nindent 8 }}
       annotations:
         checksum/config: {{ sha256sum .Values.config }}
+        {{- with $server.metricsPort }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "{{ int . }}"
+        {{- end }}
     spec:
       {{- include "muster.pod" . | nindent 6 }}
       securityContext:
@@ -50,9 +54,16 @@ spec:
             {{- else }}
             - {name: MUSTER_BEHIND_PROXY, value: "true"}
             {{- end }}
+            {{- with $server.metricsPort }}
+            - {name: MUSTER_METRICS_LISTEN, value: "0.0.0.0:{{ int . }}"}
+            {{- end }}
+            {{- include "muster.telemetry" . | nindent 12 }}
             {{- include "muster.env" $server.env | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 50051}
+            {{- with $server.metricsPort }}
+            - {name: metrics, containerPort: {{ int . }}}
+            {{- end }}
           # A migration may take a while.
           startupProbe:
             httpGet: {path: /healthz, port: grpc, scheme: {{ $scheme }}}

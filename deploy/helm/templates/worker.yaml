@@ -40,6 +40,7 @@ spec:
             {{- if $tls }}
             - {name: MUSTER_TLS_CA, value: /etc/muster/tls/ca.crt}
             {{- end }}
+            {{- include "muster.telemetry" . | nindent 12 }}
             {{- include "muster.env" $worker.env | nindent 12 }}
           resources: {{ toJson $worker.resources }}
           securityContext:

@@ -7,6 +7,7 @@ mod bundles;
 mod enrolment;
 mod hooks;
 mod jobs;
+pub mod metrics;
 
 use axum::{
     Router,

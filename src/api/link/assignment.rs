@@ -20,7 +20,7 @@ use crate::{
         muster::{self, assignment::Work},
     },
     store::{Catalog, Deed},
-    types::model::Login,
+    types::{Trace, model::Login},
 };
 
 /// The names of what an assignment must carry.
@@ -142,6 +142,7 @@ impl Link {
             budget_micros: model.as_ref().and(brief.allowance.dollars).map(|left| left.micros().unsigned_abs()),
             model,
             subscription: brief.bank().filter(|_| signs_in).map(|bank| bank.id.to_string()).unwrap_or_default(),
+            traceparent: brief.trace().map(Trace::traceparent).unwrap_or_default(),
             work: Some(work),
         };
         self.ops.audit(&self.caller, reads).await?;

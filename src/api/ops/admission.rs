@@ -16,6 +16,7 @@ use crate::{
         rules::{MAX_VIOLATIONS, Violation},
     },
     store::{Bank, Catalog},
+    telemetry,
     types::{Component, ComponentKind, Name, limits::MIB, text},
 };
 
@@ -114,7 +115,12 @@ impl<'a> Admission<'a> {
         caller.stands(catalog)?;
         let actor = caller.pass_on()?;
         let origin = Origin::new(caller.tenant.clone(), actor.principal, actor.role, String::new(), catalog.revision);
-        let origin = Origin { hops: actor.hops, started_under: caller.work().map(|work| work.run), ..origin };
+        let origin = Origin {
+            hops: actor.hops,
+            started_under: caller.work().map(|work| work.run),
+            trace: telemetry::place_run(),
+            ..origin
+        };
         Ok(Self { caller, catalog, origin, world_ids: Vec::new(), unmet: Vec::new() })
     }
 

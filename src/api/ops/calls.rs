@@ -188,6 +188,7 @@ impl Ops {
             input: Some(call.input.into()),
             waiters: wait.chain.clone(),
             site: wait.site(),
+            trace: wait.trace().or(origin.trace),
             ..origin
         };
 

@@ -204,6 +204,7 @@ impl Ops {
             constraints: task.constraints,
             waiters: wait.chain.clone(),
             site: wait.site(),
+            trace: wait.trace(),
         };
         let (run, job) = self.open(caller, opening, key).await?;
         self.await_turn(caller, wait, &bank, (&run, job), |prompt| *prompt == Prompt::Goal).await

@@ -25,7 +25,7 @@ use crate::{
         muster, typed,
     },
     store::Catalog,
-    types::{JobId, Role, RunId, limits},
+    types::{JobId, Role, RunId, Trace, limits},
 };
 
 const NODE: &str = "job";
@@ -42,6 +42,8 @@ pub(super) struct Opening {
 
     pub constraints: Option<TaskConstraints>,
     pub waiters: Vec<Waiter>,
+    /// The span of the work that delegates it.
+    pub trace: Option<Trace>,
     pub site: Option<Site>,
 }
 
@@ -65,7 +67,16 @@ pub(super) fn mission_of_one(name: &str, node: MissionNode) -> MissionDefinition
 impl Opening {
     fn requested(bank: String, member: String, spec: Option<proto::JobSpec>) -> Self {
         let spec = spec.unwrap_or_default();
-        Self { fields: REQUEST_FIELDS, bank, member, spec, constraints: None, waiters: Vec::new(), site: None }
+        Self {
+            fields: REQUEST_FIELDS,
+            bank,
+            member,
+            spec,
+            constraints: None,
+            waiters: Vec::new(),
+            site: None,
+            trace: None,
+        }
     }
 
     /// Without the goal, which is no template and goes in the run's origin.
@@ -176,6 +187,7 @@ impl Ops {
             input: Some(opening.spec.goal.as_str().into()),
             waiters: opening.waiters.clone(),
             site: opening.site.clone(),
+            trace: opening.trace.or(origin.trace),
             ..origin
         };
         Ok(self.store.start_run(id, origin, plan).await?)

@@ -15,7 +15,7 @@ use crate::{
     engine::{Job, Prompt, Queue, Run, Site, Step, Waiter},
     plan::NodeIndex,
     store::{Bank, JobFilter},
-    types::{BankId, JobId, MemberId, RunId, Tenant, WorkId},
+    types::{BankId, JobId, MemberId, RunId, Tenant, Trace, WorkId},
 };
 
 const MAX_DEPTH: usize = 8;
@@ -36,6 +36,13 @@ impl Wait {
     /// That of the caller's run. What its config defines may be served by no other workers.
     pub fn site(&self) -> Option<Site> {
         self.runs.get(&self.chain.last()?.run)?.origin.site.clone()
+    }
+
+    /// The span of the caller's lease.
+    pub fn trace(&self) -> Option<Trace> {
+        let run = self.runs.get(&self.chain.last()?.run)?;
+        let (lease, _) = run.nodes[self.own_node?].lease()?;
+        Some(run.origin.trace?.of_lease(WorkId { run: run.id, lease }))
     }
 
     /// The run of each caller in the chain, with its node if that is known.

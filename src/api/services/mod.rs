@@ -52,10 +52,15 @@ macro_rules! service {
         #[tonic::async_trait]
         impl $service for $crate::api::ops::Ops {
             $(async fn $method(&self, request: tonic::Request<$request>) -> tonic::Result<tonic::Response<$response>> {
-                let (_metadata, mut extensions, message) = request.into_parts();
+                let (metadata, mut extensions, message) = request.into_parts();
                 let caller = extensions.remove::<$crate::auth::Caller>();
                 let caller = caller.ok_or_else(|| tonic::Status::unauthenticated("this method needs a token"))?;
-                operation!($($operation)? $method)(self, &caller, message $(, $crate::api::headers::$headers::read(&_metadata)?)?).await.map(tonic::Response::new)
+                let span = $crate::telemetry::call(stringify!($service), stringify!($method), &metadata);
+                let answer = tracing::Instrument::instrument(
+                    operation!($($operation)? $method)(self, &caller, message $(, $crate::api::headers::$headers::read(&metadata)?)?),
+                    span.clone(),
+                );
+                answer.await.map(tonic::Response::new).inspect_err(|status| $crate::telemetry::fail(&span, status.code()))
             })*
             $($open)*
         }

@@ -114,7 +114,8 @@ impl<'a> Payload<'a> {
             callback_token: self.grant.clone(),
             mission: Some(map([("id", run.clone()), ("name", brief.plan.name.clone())])),
             target: brief.origin.labels.get(super::mission::TARGET).map(|target| map([("id", target.clone())])),
-            trace_id: brief.id.run.0.simple().to_string(),
+            trace_id: trace_id(brief),
+            parent_span_id: brief.trace().map(|trace| format!("{:016x}", trace.span)).unwrap_or_default(),
             mission_run_id: run,
             run_number: self.run_number.try_into().unwrap_or(i32::MAX),
             agent_run_id: brief.id.to_string(),
@@ -134,7 +135,7 @@ impl<'a> Payload<'a> {
             json!({"mission_id": run, "mission_run_id": run, "mission_name": brief.plan.name, "node_id": node});
         let mut context = vec![
             ("mission_id", run.to_string()),
-            ("trace_id", run.0.simple().to_string()),
+            ("trace_id", trace_id(brief)),
             ("agent", self.component.name.to_string()),
             ("capability_grant", self.grant.clone()),
             ("callback_token", self.grant.clone()),
@@ -151,3 +152,7 @@ impl<'a> Payload<'a> {
 
 /// The label of a call's run that names the work which made the call.
 pub const SOURCE_WORK: &str = "source_work_id";
+
+fn trace_id(brief: &Brief) -> String {
+    brief.origin.trace.map_or(brief.id.run.0, |trace| trace.id).simple().to_string()
+}

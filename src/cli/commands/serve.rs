@@ -14,6 +14,7 @@ use crate::{
     api::{Retention, Serving, Tls},
     cli::{
         exit::{self, usage},
+        observe::Logging,
         output::{self, count},
         server::{DataFolder, Duty, Host, Need, Session},
         settings::{self, Settings},
@@ -57,6 +58,11 @@ pub struct Serve {
     /// Delete audit records of this age [default: never]
     #[arg(long, env = "MUSTER_KEEP_AUDIT", value_name = "TIME", value_parser = age)]
     keep_audit: Option<Duration>,
+    /// Where to serve Prometheus metrics, with no token and no TLS [default: nowhere]
+    #[arg(long, env = "MUSTER_METRICS_LISTEN", value_name = "HOST:PORT", value_parser = address)]
+    metrics_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub logging: Logging,
     #[command(flatten)]
     drain: Drain,
 }
@@ -122,6 +128,7 @@ impl Serve {
             public_url: self.public_url.clone(),
             retention,
             origins: self.allow_origin.clone(),
+            metrics: self.metrics_listen,
         })
     }
 
@@ -141,6 +148,7 @@ impl Serve {
                 session.equip(config, if self.no_worker { Duty::None } else { Duty::Any }).await?;
             }
             host.open(&folder, false)?;
+            host.metrics_address().inspect(|address| output::note(format!("metrics at http://{address}/metrics")));
             output::note(format!("listening on {}", host.address()));
             Err(session.worker_failure().await)
         };
@@ -164,6 +172,8 @@ fn ended_by(error: anyhow::Error) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct Work {
+    #[command(flatten)]
+    pub logging: Logging,
     #[command(flatten)]
     drain: Drain,
 }

@@ -79,6 +79,10 @@ impl Host {
         self.server.plain_address()
     }
 
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.server.metrics_address()
+    }
+
     pub fn drain(&self) {
         self.server.drain();
     }

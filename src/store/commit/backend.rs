@@ -1,13 +1,18 @@
 //! All that the commit loop asks of the world, so that a simulation can stand in for it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::time::{sleep, timeout};
 
 use super::Rows;
 use crate::{
     engine::{Changes, Run},
-    store::{Error, Result, Store, dialect::BatchWriter},
+    store::{Error, Result, Store, dialect::BatchWriter, spans},
+    telemetry,
     types::{RunId, Timestamp},
 };
 
@@ -56,7 +61,10 @@ impl Backend for Stored {
     async fn write(&mut self, mut rows: Rows) -> Result<()> {
         in_time(self.store.add_firings_to(&mut rows, self.store.now())).await?;
         let fires = !rows.firings.is_empty();
-        in_time(self.writer.write(&self.store.database, rows)).await?;
+        let began = Instant::now();
+        let written = in_time(self.writer.write(&self.store.database, rows)).await;
+        self.store.metrics.get().inspect(|metrics| metrics.wrote(began, &written));
+        written?;
         if fires {
             self.store.bells.stored.notify_one();
         }
@@ -71,5 +79,7 @@ impl Backend for Stored {
 
     fn committed(&self, run: &Run, changes: &Changes) {
         self.store.claimers.wake(changes.work.iter().filter_map(|&index| run.waiting_in(index)));
+        self.store.metrics.get().inspect(|metrics| metrics.committed(changes));
+        telemetry::record(changes.spans.iter().map(|span| spans::describe(run, span)));
     }
 }

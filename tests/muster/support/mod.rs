@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports, reason = "each topic uses its own part")]
 
 mod browser;
+mod collector;
 mod gitea;
 pub mod hosted;
 pub mod model;
@@ -16,6 +17,7 @@ mod upstream;
 use std::{env, path::PathBuf, time::Duration};
 
 pub use browser::Browser;
+pub use collector::{Collector, Span};
 pub use gitea::Gitea;
 pub use hosted::Hosted;
 pub use process::{Finished, Process};

@@ -19,7 +19,7 @@ async fn busy_worker(drain: &str) -> (Project, Upstream, Server, Process, String
     (project, upstream, server, worker, id)
 }
 
-async fn second_turn(project: &Project, server: &Server, id: &str) {
+pub async fn second_turn(project: &Project, server: &Server, id: &str) {
     server.event(id, |event| event.r#type == "work.leased" && event.message.contains("turn 2")).await;
     // By the time that this has been answered, the worker has the turn.
     project.muster(&["show", id]).await.exits(0);

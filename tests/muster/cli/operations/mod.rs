@@ -5,8 +5,10 @@ mod draining;
 mod formats;
 mod keys;
 mod listener;
+mod metrics;
 mod readiness;
 mod retention;
+mod traces;
 
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection, Statement};
 use serde_json::Value;

@@ -55,7 +55,7 @@ fn of_node(run: &Run, index: NodeIndex, event: &NodeEvent) -> muster::RunEvent {
             muster::RunEvent { reply: text::clip(question.start(), PREVIEW_CHARS), ..tell("job.turn", asks) }
         }
         NodeEvent::TurnEnded { pause: Some(Pause::Quota { .. }), .. } => {
-            tell("job.turn", "a quota interrupted the turn".to_owned())
+            tell("job.turn", "the turn was interrupted, and uses no pass".to_owned())
         }
         NodeEvent::TurnEnded { reply, error, .. } => {
             let how = error.as_ref().map(|error| format!(" badly: {}", text::line(error, 300))).unwrap_or_default();

@@ -56,6 +56,9 @@ impl Hints<'_> {
         if report.contains("the provider refused the key") {
             hints.push(format!("The key is the one in {KEY_VARIABLE}"));
         }
+        if report.contains("cannot reach model") {
+            hints.push("The model's address is in ANTHROPIC_BASE_URL, or else is Anthropic's own".into());
+        }
         if report.contains("check its id and its url") {
             hints.push("The model is named by --model, and its address by ANTHROPIC_BASE_URL".into());
         }

@@ -12,6 +12,8 @@ mod mcp;
 mod opencode;
 mod seat;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use http::StatusCode;
 
@@ -23,15 +25,18 @@ use self::{
 use super::{
     attempt::Attempt,
     gateway::{Gateway, Halt},
-    subscription,
+    model, subscription,
     transcript::{Kind, Transcript},
     workspace::Workspace,
 };
 use crate::{
     config::{Agent, Driver},
-    proto::muster::{Turn, turn_result::Pause},
+    proto::muster::{Postponed, Turn, turn_result::Pause},
     sandbox::Policy,
 };
+
+/// How long work waits before it tries again a model that has become unreachable.
+const OUTAGE_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -138,6 +143,7 @@ async fn converse(task: Task<'_>, mut policy: Policy, transcript: Transcript) ->
     };
     let (halt, refused, failure) = (gateway.halt(), gateway.refusals(), gateway.failure());
     let failed_with = |status| failure.as_ref().filter(|failure| failure.status == Some(status));
+    let has_begun = gateway.was_answered() || task.turn().is_some_and(|turn| !turn.resumes.is_empty());
     gateway.close().await;
 
     let Heard { reply, error, limit } = heard?;
@@ -162,7 +168,12 @@ async fn converse(task: Task<'_>, mut policy: Policy, transcript: Transcript) ->
         (None, Some(_), Some(Halt::Limit(cap))) => ended.pause = Some(Pause::Limit(cap)),
         (None, Some(_), Some(Halt::Quota(wait))) => ended.pause = Some(Pause::Quota(wait)),
 
-        (None, Some(_), Some(denied @ Halt::Denied(_))) => bail!(denied),
+        // The address was right before, so this is an outage, and the work so far is worth keeping.
+        (None, Some(_), Some(Halt::Unreachable { model, cause, .. })) if has_begun => {
+            let reason = format!("model `{model}` to be reachable again ({cause})");
+            ended.pause = Some(Pause::Quota(Postponed { wait: OUTAGE_PAUSE.try_into().ok(), reason }));
+        }
+        (None, Some(_), Some(halt @ (Halt::Denied(_) | Halt::Unreachable { .. }))) => bail!(model::Error::from(halt)),
     }
     Ok(ended)
 }

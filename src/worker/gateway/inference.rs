@@ -1,6 +1,9 @@
 //! The model's own paths. A call is checked, paid for and sent on, and its answer streams back.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use axum::{
     Json,
@@ -37,6 +40,7 @@ pub struct Inference {
     places: Arc<Semaphore>,
     /// How the latest call ended, if it failed.
     pub failure: watch::Sender<Option<Failure>>,
+    pub was_answered: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -49,7 +53,13 @@ pub struct Failure {
 impl Inference {
     pub fn new(provider: Provider) -> Self {
         let places = Arc::new(Semaphore::new(AT_ONCE));
-        Self { provider, halt: watch::Sender::default(), places, failure: watch::Sender::default() }
+        Self {
+            provider,
+            halt: watch::Sender::default(),
+            places,
+            failure: watch::Sender::default(),
+            was_answered: AtomicBool::new(false),
+        }
     }
 
     pub fn halt(&self) -> Option<Halt> {
@@ -105,6 +115,7 @@ impl Inference {
             Err(error) => return self.pass_on(error),
         };
 
+        self.was_answered.store(true, Ordering::Relaxed);
         let headers = only(answer.headers(), FROM_PROVIDER);
         let parts = stream::try_unfold((answer, place), |(mut answer, place)| async move {
             Ok::<_, Error>(answer.part().await?.map(|part| (part, (answer, place))))
@@ -142,6 +153,7 @@ impl Inference {
             Halt::Limit(_) => StatusCode::PAYMENT_REQUIRED,
             Halt::Quota(_) => StatusCode::TOO_MANY_REQUESTS,
             Halt::Denied(_) => StatusCode::FORBIDDEN,
+            Halt::Unreachable { .. } => StatusCode::BAD_GATEWAY,
         };
         let response = refusal(status, &halt.to_string());
         self.halt.send_modify(|first| *first = first.take().or(Some(halt)));

@@ -144,6 +144,12 @@ impl Gateway {
         self.routes.inference.as_ref()?.halt()
     }
 
+    /// Whether the model has answered any call of this attempt.
+    pub fn was_answered(&self) -> bool {
+        let inference = self.routes.inference.as_ref();
+        inference.is_some_and(|inference| inference.was_answered.load(std::sync::atomic::Ordering::Relaxed))
+    }
+
     /// Why the agent's latest call to the model failed, if it did.
     pub fn failure(&self) -> Option<Failure> {
         self.routes.inference.as_ref()?.failure.borrow().clone()

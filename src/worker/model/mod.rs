@@ -53,6 +53,9 @@ pub enum Halt {
     /// Waiting will not help: the key is wrong, the account has no credit, or the attempt's lease is gone.
     #[error("{0}")]
     Denied(String),
+    /// No connection could be made, so nothing was sent.
+    #[error("cannot reach model `{model}` at {origin}: {cause}; check its url, and the worker's network")]
+    Unreachable { model: String, origin: String, cause: String },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +73,7 @@ impl Error {
     /// Whether another attempt may fare better.
     pub fn may_pass(&self) -> bool {
         match self {
-            Self::Halted(_) => false,
+            Self::Halted(halt) => matches!(halt, Halt::Unreachable { .. }),
             Self::Refused { status, .. } => status.is_server_error(),
             Self::Broken { .. } => true,
         }
@@ -145,7 +148,10 @@ impl Provider {
                 }
                 Err(error) if error.is_connect() => {
                     tab.iter_mut().for_each(Tab::not_served);
-                    (broken(&model, error), Advice::Retry(refusal::pause(tries)))
+                    let advice = if error.is_timeout() { Advice::GiveUp } else { Advice::Retry(refusal::pause(tries)) };
+                    let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+                    let cause = text::line(&anyhow::Error::new(error).root_cause().to_string(), 200);
+                    (Error::Halted(Halt::Unreachable { model: model.clone(), origin, cause }), advice)
                 }
                 // It may have been served, so a second try is a call of its own.
                 Err(error) => return Err(broken(&model, error)),

@@ -215,6 +215,33 @@ async fn a_wrong_key_or_model_fails_though_the_check_passes_and_is_named_as_the_
 
 #[tokio::test]
 #[ignore = "run by tests/full"]
+async fn a_model_that_goes_away_is_waited_for_and_one_that_was_never_there_is_named_at_once() {
+    let (mut project, hold) = (checkout(&[]).await, Hold::default());
+    let reply = Reply::tool("Bash", json!({"command": "echo 42 >answer"})).header("connection", "close").held(&hold);
+    let model = Model::for_agent([reply]).await;
+    use_model(&mut project, &model);
+    let mut interrupted = project.spawn(&["do", "Mend it", "--check", "true"]);
+    model.received(1).await;
+    let url = model.url.clone();
+    drop(model);
+    hold.release();
+
+    let mut elsewhere = checkout(&[]).await;
+    elsewhere
+        .env
+        .extend(["PATH", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"].map(|name| (name, project.env[name].clone())));
+    let mut misled = elsewhere.spawn(&["do", "Mend it", "--check", "true"]);
+    let cause = misled.says("turn 1 will be tried again").await;
+    assert!(cause.contains(&format!("at {url}: Connection refused")), "{cause}");
+    assert!(interrupted.says("waiting for model").await.contains("to be reachable again (Connection refused"));
+    for process in [interrupted, misled] {
+        process.signal(Signal::INT);
+        assert!(!process.finish().await.exits(130).stderr.contains("checking pass"));
+    }
+}
+
+#[tokio::test]
+#[ignore = "run by tests/full"]
 async fn an_interrupted_do_is_continued_by_the_command_that_it_prints() {
     let mut project = checkout(&[("answer", "0\n")]).await;
     let mend = Reply::tool("Bash", json!({"command": "echo 42 >answer"}));

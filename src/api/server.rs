@@ -110,7 +110,9 @@ impl Server {
         let (Storage { location, key_file }, Serving { listen, tls, public_url, retention, origins, metrics }) =
             (options.storage, options.serving);
         let bind = |address: SocketAddr| {
-            let listener = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"));
+            let listener = TcpIncoming::bind(address).map_err(|error| {
+                anyhow::anyhow!("cannot listen on {address}: {error}; name another port with --listen")
+            });
             listener.map(|listener| listener.with_nodelay(Some(true)))
         };
         let listener = bind(listen)?;

@@ -33,6 +33,7 @@ pub fn refusal(status: &Status) -> Error {
     let message = status.message();
     match status.code() {
         Code::InvalidArgument => usage(message),
+        Code::Unauthenticated if message.contains("`muster token`") => anyhow!("{message}, to put in MUSTER_TOKEN"),
         Code::Unauthenticated => anyhow!("{message}; set MUSTER_TOKEN to a token that `muster token` printed"),
         _ if message.is_empty() => anyhow!("the server answered: {}", status.code()),
         _ => anyhow!("{message}"),

@@ -1,7 +1,7 @@
 //! Loads missions and configs, and reports their problems in one form.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
 };
@@ -15,7 +15,10 @@ use super::{
 use crate::{
     config::Config,
     plan::{self, Mission},
-    types::limits::{DEFINITION_BYTES, MIB},
+    types::{
+        limits::{DEFINITION_BYTES, MIB},
+        text,
+    },
 };
 
 #[derive(Serialize)]
@@ -37,9 +40,17 @@ pub enum Loaded {
     Mission(Box<Mission>),
 }
 
-/// A `.toml` file is a config, and any other is a mission or a Loop.
+pub fn has_extension(file: &Path, wanted: &str) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Any other file is a mission or a Loop.
+pub fn is_config(file: &Path) -> bool {
+    has_extension(file, "toml")
+}
+
 pub fn load(file: &Path) -> Result<Loaded, Vec<Problem>> {
-    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+    if is_config(file) {
         config(file).map(Loaded::Config)
     } else {
         mission(file).map(|mission| Loaded::Mission(Box::new(mission)))
@@ -60,15 +71,24 @@ pub fn load_all(files: &[PathBuf]) -> (Vec<(&Path, Loaded)>, Vec<Problem>) {
 
 pub fn config(file: &Path) -> Result<Config, Vec<Problem>> {
     Config::load(file).map_err(|problems| {
-        problems.into_iter().map(|problem| Problem::new(file, problem.line, problem.message, None)).collect()
+        problems.into_iter().map(|problem| Problem::new(file, problem.line, problem.message, meant(file))).collect()
     })
 }
 
 pub fn mission(file: &Path) -> Result<Mission, Vec<Problem>> {
-    let source = read(file).map_err(|message| vec![Problem::new(file, 1, message, None)])?;
+    let source = read(file).map_err(|message| vec![Problem::new(file, 1, message, meant(file))])?;
     plan::load_named(&source, &file.file_stem().unwrap_or_default().to_string_lossy()).map_err(|problems| {
         problems.into_iter().map(|problem| Problem::new(file, problem.line, problem.message, problem.hint)).collect()
     })
+}
+
+/// For a file that does not exist, a hint that names the one beside it that was likely meant.
+fn meant(file: &Path) -> Option<String> {
+    let typed = file.file_name()?.to_str().filter(|_| !file.exists())?;
+    let beside = fs::read_dir(Path::new(".").join(file.parent()?)).ok()?.flatten();
+    let names = Vec::from_iter(beside.filter_map(|entry| entry.file_name().into_string().ok()));
+    let nearest = text::nearest(typed, names.iter().map(String::as_str).filter(|name| *name != typed))?;
+    Some(format!("did you mean {}?", output::quoted(file.with_file_name(nearest))))
 }
 
 fn read(file: &Path) -> Result<String, String> {

@@ -15,7 +15,10 @@ mod view;
 use std::{env, process::ExitCode};
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{
+    CommandFactory, FromArgMatches, Parser,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 
 use commands::Command;
 use settings::Settings;
@@ -36,6 +39,11 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     settings: Settings,
+}
+
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 pub fn main() -> ExitCode {
@@ -59,8 +67,19 @@ fn parse(heeded: impl Fn(&std::ffi::OsStr) -> bool) -> Cli {
         Some(variable) if env::var_os(variable).is_some() && !heeded(variable) => arg.env(None),
         _ => arg,
     };
-    let command = Cli::command().mut_args(ignoring).mut_subcommands(|command| command.mut_args(ignoring));
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let command = command().mut_args(ignoring).mut_subcommands(|command| command.mut_args(ignoring));
+    let parsed = command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| suggest_quotes(error).exit())
+}
+
+/// A stray word is most often the rest of a goal, a message or a command.
+fn suggest_quotes(mut error: clap::Error) -> clap::Error {
+    let is_word = error.get(ContextKind::InvalidArg).is_some_and(|stray| !stray.to_string().starts_with('-'));
+    if error.kind() == ErrorKind::UnknownArgument && is_word {
+        let tip = "a value with spaces needs quotes, as in 'two words'";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn run(Cli { command, settings }: Cli) -> Result<()> {

@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fmt::Write as _,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering},
     time::SystemTime,
 };
 
@@ -13,6 +14,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::observe::{NOTICE, logs_are_json};
+
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// Styles text for either stream. [`data`] and [`note`] drop the style where colour is unwanted.
 pub fn paint<D>(text: D) -> StyledObject<D> {
@@ -54,9 +57,17 @@ fn write_stdout(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
         // The reader has all that it wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_HAS_LEFT.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         result => result.context("cannot write to stdout"),
     }
+}
+
+/// Whether stdout is a pipe that was found closed.
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Ordering::Relaxed)
 }
 
 pub fn note(text: impl AsRef<str>) {

@@ -2,6 +2,7 @@
 
 mod model;
 mod sections;
+mod slips;
 mod table;
 pub mod values;
 

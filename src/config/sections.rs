@@ -211,6 +211,10 @@ fn connector(table: &mut Table<'_>, folder: &Path) -> Option<Connector> {
 }
 
 fn secret<'a>(secrets: &mut Table<'a>, name: &'a str) -> Option<(String, String)> {
+    if secrets.has(name) && !secrets.is_table(name) {
+        secrets.refuse(name, "a value never goes in this file, so name its variable: { env = \"MY_TOKEN\" }");
+        return None;
+    }
     let variable = secrets.table(name, |entry| {
         entry.require("env", "\"MY_TOKEN\"");
         entry.get("env", values::variable_name)

@@ -6,7 +6,10 @@ use std::{cell::RefCell, fmt::Display};
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, ValueDeserializer},
+};
 
 use crate::types::text;
 
@@ -24,8 +27,12 @@ pub fn read<T>(source: &str, reader: impl FnOnce(&mut Table<'_>) -> T) -> Result
             }
         }
         Err(error) => {
-            let offset = error.span().unwrap_or_default().start;
-            errors.borrow_mut().push((offset, format!("this is not valid TOML: {}", error.message())));
+            let span = error.span().unwrap_or_default();
+            let mut message = format!("this is not valid TOML: {}", error.message());
+            if let Some(key) = source.get(span.clone()).filter(|_| error.message() == "duplicate key") {
+                message += &format!(" `{}`; rename or remove one of them", text::line(key, 128));
+            }
+            errors.borrow_mut().push((span.start, message));
         }
     }
     let mut errors = errors.into_inner();
@@ -38,6 +45,27 @@ pub fn read<T>(source: &str, reader: impl FnOnce(&mut Table<'_>) -> T) -> Result
 /// The schema of the keys that `reader` asks for.
 pub fn describe<T>(reader: impl FnOnce(&mut Table<'_>) -> T) -> Value {
     Table::describe(&DeTable::new(), &Errors::default(), reader)
+}
+
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().subschema_for::<T>().to_value()
+}
+
+/// A number or a boolean keeps its spelling: `1.10` is not `1.1`. A value that may be anything keeps whole numbers.
+fn quote_where_text_is_meant(value: &mut Spanned<DeValue<'_>>, schema: &Value) {
+    let is_text = schema["type"] == "string";
+    let text = match value.get_mut() {
+        DeValue::Array(items) => {
+            return items.iter_mut().for_each(|item| quote_where_text_is_meant(item, &schema["items"]));
+        }
+        DeValue::Integer(number) if is_text => number.to_string(),
+        DeValue::Boolean(flag) if is_text => flag.to_string(),
+        DeValue::Float(number) if is_text || *schema == true => number.to_string(),
+        DeValue::Datetime(time) if is_text || *schema == true => time.to_string(),
+        _ => return,
+    };
+    *value.get_mut() = DeValue::String(text.into());
 }
 
 /// Stands for a key that is the user's own, in a table that is being described.
@@ -132,15 +160,16 @@ impl<'a> Table<'a> {
         check: impl FnOnce(T) -> Result<U, E>,
     ) -> Option<U> {
         if let Some(schema) = self.described(key) {
-            let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-            *schema = settings.into_generator().subschema_for::<T>().to_value();
+            *schema = schema_of::<T>();
         }
         // A key that was refused has been reported.
         if self.refused.contains(&key) {
             return None;
         }
         self.known.push(key);
-        let written = T::deserialize(ValueDeserializer::from(self.entries.get(key)?.clone()));
+        let mut value = self.entries.get(key)?.clone();
+        quote_where_text_is_meant(&mut value, &schema_of::<T>());
+        let written = T::deserialize(ValueDeserializer::from(value));
         let written = written.map_err(|error| self.error(key, text::line(error.message(), 200))).ok()?;
         check(written).map_err(|error| self.error(key, error)).ok()
     }

@@ -35,6 +35,9 @@ pub use self::patience::{Hold, Patience};
 /// Where, on 127.0.0.1, a command reaches its [`Policy::gateway`]. Below the ephemeral ports, and no known service's.
 pub const GATEWAY_PORT: u16 = 28417;
 
+/// Searched for a command's program, after our own `PATH`.
+const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
 /// Where bubblewrap shows [`Policy::root`].
 const FIXED_ROOT: &str = "/muster/job";
 
@@ -273,4 +276,20 @@ impl Sandbox {
 pub fn enter_if_helper() {
     #[cfg(target_os = "linux")]
     linux::helper::enter_if_asked();
+}
+
+/// Whether a command would find the program of this name.
+pub fn is_installed(name: &str) -> bool {
+    which::which_global(name).is_ok() || SYSTEM_PATH.iter().any(|folder| Path::new(folder).join(name).is_file())
+}
+
+/// The likeliest way to mend a command whose `program` was not found.
+pub fn remedy_for_absent(program: &str) -> &'static str {
+    if program.split_once(' ').is_some_and(|(word, _)| !word.contains('/')) {
+        "write each argument as an item of its own, as in [\"make\", \"test\"]"
+    } else if program.contains('/') {
+        "check both, and that the lines of a script end in LF, not CRLF"
+    } else {
+        "install it where the worker runs, or correct its name"
+    }
 }

@@ -78,7 +78,8 @@ pub(super) fn bank_of(caller: &Caller, catalog: &Catalog, id_or_name: &str) -> R
     let readable = |bank: &&Arc<Bank>| permit(caller, Need::ReadBank(bank)).is_ok();
     catalog.bank(id_or_name).filter(readable).cloned().ok_or_else(|| {
         let unknown = no_such("bank", id_or_name, catalog.banks.values().filter(readable).map(|bank| &*bank.name));
-        Status::not_found(format!("{unknown} on which {} has can_read or can_send", caller.actor().principal))
+        let remedy = "an admin defines one under [banks] in muster.toml, and shares it with `muster grant`";
+        Status::not_found(format!("{unknown} on which {} has can_read or can_send; {remedy}", caller.actor().principal))
     })
 }
 

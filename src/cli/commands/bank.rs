@@ -113,6 +113,13 @@ pub fn dollars(text: &str) -> Result<f64> {
     Ok(Money::from_usd(text.trim_start_matches('$').parse()?)?.usd())
 }
 
+/// A job's cap. To the API, 0 would mean the bank's.
+pub fn budget(text: &str) -> Result<f64> {
+    let usd = dollars(text)?;
+    anyhow::ensure!(usd > 0.0, "it must be above 0");
+    Ok(usd)
+}
+
 impl Size {
     fn request(self, id: String) -> Result<UpdateBankRequest> {
         let spill = self.spill.map(|word| if word == "queue" { SpillPolicy::Queue } else { SpillPolicy::Ephemeral });

@@ -36,14 +36,22 @@ impl Validate {
         for (file, content) in &loaded {
             let file = output::line(&file.to_string_lossy());
             output::data(format!("{} {file}: {}", paint("✓").green(), describe(content)))?;
-            if let Loaded::Mission(mission) = content
-                && !mission.plan.unsupported.is_empty()
-            {
-                let fields = output::line(&mission.plan.unsupported.join(", "));
-                output::note(format!("  {} valid, but this version cannot run {fields}", paint("note:").yellow()));
+            for doubt in doubts(content) {
+                output::note(format!("  {} {}", paint("note:").yellow(), output::line(&doubt)));
             }
         }
         if problems.is_empty() { Ok(()) } else { Err(files::reject(problems)) }
+    }
+}
+
+/// What is valid, and yet will likely not run.
+fn doubts(content: &Loaded) -> Vec<String> {
+    match content {
+        Loaded::Mission(mission) if mission.plan.unsupported.is_empty() => Vec::new(),
+        Loaded::Mission(mission) => {
+            vec![format!("valid, but this version cannot run {}", mission.plan.unsupported.join(", "))]
+        }
+        Loaded::Config(config) => config.likely_slips(),
     }
 }
 

@@ -13,7 +13,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     checkout::refuse_occupied,
-    run::{Start, attend, conclude},
+    follow::{attend, conclude},
+    start::Start,
 };
 use crate::{
     cli::{

@@ -155,7 +155,7 @@ fn lacking(config: &Config) -> Vec<Finding> {
     for (name, program) in tools.chain(agents) {
         let own_path = program.env.contains_key("PATH");
         for bare in program.argv.iter().take(1).chain(&program.programs).filter(|word| !word.contains('/')) {
-            if !own_path && which::which_global(bare).is_err() {
+            if !own_path && !crate::sandbox::is_installed(bare) {
                 lacks(&name, format!("`{bare}` is not on PATH"), Status::Error, "Install it, or mend the config.");
             }
         }

@@ -2,24 +2,22 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tonic::Code;
 
 use super::{
-    bank,
-    run::{Start, attend, conclude},
+    bank::budget,
+    errand_keep::{name_of, tidy, token_of, write_config},
+    follow::{attend, conclude},
+    start::Start,
 };
 use crate::{
     cli::{
         errand::{
-            self,
             agent::{self, Agent, Price},
             forge::{self, Forge},
             hints::Hints,
@@ -28,25 +26,18 @@ use crate::{
         },
         exit::usage,
         output::{self, Format, paint},
-        server::{DataFolder, Session, connected},
+        server::{DataFolder, connected},
         settings::Settings,
         signals,
         view::JobOutput,
     },
-    config::{Config, values},
+    config::values,
     git::Local,
     plan,
-    proto::{
-        gibson::{bank::v1::DeleteBankRequest, secrets::v1::DeleteSecretRequest},
-        muster::{GetRunRequest, Run},
-    },
+    proto::muster::Run,
     types::{Name, RunId, text},
 };
 
-/// In the data folder. It has the config of each run that has not ended, so that `watch` can go on with it.
-const CONFIGS: &str = "do";
-/// A config whose run has not started by now was left by a command that was killed.
-const NEVER_STARTED: Duration = Duration::from_hours(24);
 /// A check has the gateway's proxy only if it lists a domain, and it is the proxy that names what was refused.
 const NO_DOMAIN: &str = "none.invalid";
 
@@ -97,10 +88,6 @@ pub struct Errand {
     format: Format,
 }
 
-fn budget(text: &str) -> Result<f64> {
-    Some(bank::dollars(text)?).filter(|usd| *usd > 0.0).context("it must be above 0")
-}
-
 /// All that is known before the run starts.
 struct Setting {
     local: Local,
@@ -133,8 +120,7 @@ impl Errand {
         let id = RunId::generate();
         let setting = Setting { local, forge, toolchain, name: name_of(id), repository };
         let (config, mut start, protected) = self.compose(&setting)?;
-        let file = data.join(CONFIGS).join(format!("{id}.toml"));
-        write_config(&file, &config)?;
+        let file = write_config(&data, id, &config)?;
         self.introduce(&setting, protected);
         let warning = uncommitted(&setting).await?;
         warning.iter().for_each(output::note);
@@ -282,54 +268,6 @@ async fn uncommitted(Setting { local, toolchain, .. }: &Setting) -> Result<Optio
     let names = output::line(&text::line(&Vec::from_iter(left_out.map(|path| path.to_string_lossy())).join(", "), 300));
     let mark = paint("warning:").yellow().bold();
     Ok((!names.is_empty()).then(|| format!("{mark} neither the agent nor the check sees what is uncommitted: {names}")))
-}
-
-fn name_of(run: RunId) -> String {
-    let id = run.to_string();
-    format!("do-{}", &id[id.len() - 8..])
-}
-
-fn token_of(name: &str) -> String {
-    format!("{name}-token")
-}
-
-fn write_config(file: &Path, config: &Value) -> Result<()> {
-    let written = fs::create_dir_all(file.with_file_name("")).and_then(|()| fs::write(file, errand::toml(config)));
-    written.with_context(|| format!("cannot write {}", file.display()))?;
-    // Its problems come from flags and variables, so the file's lines would only mislead.
-    Config::load(file).map(drop).map_err(|problems| {
-        fs::remove_file(file).ok();
-        let problems = Vec::from_iter(problems.into_iter().map(|problem| problem.message)).join("; ");
-        usage(format!("{problems} (see --model and ANTHROPIC_BASE_URL)"))
-    })
-}
-
-/// Removes the keys, the bank and the config of each `do` that is over.
-async fn tidy(session: &mut Session, data: &Path, own: RunId) -> Result<()> {
-    for entry in fs::read_dir(data.join(CONFIGS))?.flatten() {
-        let file = entry.path();
-        let Some(id) = file.file_stem().and_then(|stem| stem.to_str()?.parse::<RunId>().ok()) else { continue };
-        let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|at| at.elapsed().ok());
-        let request = GetRunRequest { run_id: id.to_string() };
-        let is_over = match session.try_call(async |client| client.runs().get_run(request.clone()).await).await? {
-            Ok(run) => run.ended_at.is_some(),
-            Err(status) => status.code() == Code::NotFound && (id == own || age > Some(NEVER_STARTED)),
-        };
-        if !is_over {
-            continue;
-        }
-        // Each may never have been made, or another command may be removing it too.
-        let name = name_of(id);
-        for request in [token_of(&name), name.clone()].map(|name| DeleteSecretRequest { name }) {
-            session.try_call(async |client| client.secrets().delete_secret(request.clone()).await).await?.ok();
-        }
-        for bank in bank::all(session).await?.into_iter().filter(|bank| bank.name == name) {
-            let request = DeleteBankRequest { id: bank.id };
-            session.try_call(async |client| client.banks().delete_bank(request.clone()).await).await?.ok();
-        }
-        fs::remove_file(file).ok();
-    }
-    Ok(())
 }
 
 /// All that was said of why the run failed.

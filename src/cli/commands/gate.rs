@@ -1,8 +1,8 @@
 //! `approve`, `reject` and `resolve`.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
-use super::id;
+use super::{id, runs};
 use crate::{
     cli::{
         output::{self, paint},
@@ -70,10 +70,11 @@ impl Resolve {
 impl Place {
     async fn decide(self, settings: Settings, request: DecideGateRequest) -> Result<()> {
         let run: RunId = id(&self.run, "runs")?;
-        let watch = settings.command_line(&format!("watch {run}"));
+
         connected(settings, async |session| {
             let list = ListGatesRequest { run_id: run.to_string() };
             let gates = session.call(async |client| client.gates().list_gates(list.clone()).await).await?.gates;
+            let waiting = Vec::from_iter(gates.iter().map(|gate| format!("`{}`", gate.node_id))).join(", ");
             let gate = gates.into_iter().find(|gate| gate.node_id == self.node).unwrap_or_default();
             let request = DecideGateRequest {
                 run_id: run.to_string(),
@@ -82,14 +83,17 @@ impl Place {
                 idempotency_key: uuid::Uuid::now_v7().to_string(),
                 ..request
             };
-            session.call(async |client| client.gates().decide_gate(request.clone()).await).await?;
+            let decided = session.call(async |client| client.gates().decide_gate(request.clone()).await).await;
+            decided.map_err(|error| match (gate.node_id.is_empty(), waiting.is_empty()) {
+                (true, true) => anyhow!("{error}; no gate of this run waits"),
+                (true, false) => anyhow!("{error}; the run waits at {waiting}"),
+                (false, _) => error,
+            })?;
             output::note(output::line(&format!("{}: {}", self.node, request.action)));
             for each in &gate.commits {
                 output::note(format!("  {:.10}  {}", each.commit, paint(output::line(&each.title)).dim()));
             }
-            if session.host().is_some() {
-                output::note(format!("no server is running, so the run waits for `{watch}` or `muster serve`"));
-            }
+            runs::say_unattended(session, run);
             Ok(())
         })
         .await

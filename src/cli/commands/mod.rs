@@ -4,20 +4,26 @@ mod access;
 mod bank;
 mod check;
 mod checkout;
+mod completions;
 mod console;
 mod demo;
 pub mod doctor;
 mod errand;
+mod errand_keep;
+mod follow;
 mod gate;
 mod job;
 mod loops;
 mod mcp;
+mod open_job;
 mod run;
 mod runs;
 mod secret;
 mod serve;
 mod setting;
 mod sign_in;
+mod staffing;
+mod start;
 mod supervise;
 mod ticket;
 mod token;
@@ -55,16 +61,16 @@ pub enum Command {
     )]
     Run(run::Run),
     /// List runs, newest first
-    #[command(after_help = "Example:\n  muster runs --status failed")]
+    #[command(after_help = "Example:\n  muster runs --status failed", aliases = ["list", "status"])]
     Runs(runs::List),
     /// Show a run's nodes, passes and deliverables
     #[command(after_help = "Example:\n  muster show \"$RUN\" --json | jq .nodes.fix.output")]
     Show(runs::One),
     /// Follow a run to its end, and exit as `run` does
-    #[command(after_help = "Example:\n  muster watch \"$(muster run mission.yaml --detach)\"")]
+    #[command(after_help = "Example:\n  muster watch \"$(muster run mission.yaml --detach)\"", alias = "logs")]
     Watch(runs::One),
     /// Cancel a run. Its jobs are abandoned, and deliver nothing
-    #[command(after_help = "Example:\n  muster stop \"$RUN\"")]
+    #[command(after_help = "Example:\n  muster stop \"$RUN\"", alias = "cancel")]
     Stop(runs::One),
     /// Hold back a run's new work. What is under way goes on to its end
     #[command(after_help = "Example:\n  muster pause \"$RUN\"")]
@@ -148,6 +154,9 @@ pub enum Command {
     /// Change the key behind tokens and secrets
     #[command(subcommand, after_help = "Example:\n  muster key rotate")]
     Key(upkeep::Key),
+    /// Print the script with which a shell completes these commands
+    #[command(after_help = "Example:\n  source <(muster completions bash)")]
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -161,7 +170,7 @@ impl Command {
             Self::Run(command) => command.run(settings).await,
             Self::Runs(command) => command.run(settings).await,
             Self::Show(command) => command.show(settings).await,
-            Self::Watch(command) => run::watch(settings, id(&command.run, "runs")?, command.format).await,
+            Self::Watch(command) => follow::watch(settings, id(&command.run, "runs")?, command.format).await,
             Self::Stop(command) => command.steer(settings, runs::Steer::Stop).await,
             Self::Pause(command) => command.steer(settings, runs::Steer::Pause).await,
             Self::Resume(command) => command.steer(settings, runs::Steer::Resume).await,
@@ -189,6 +198,7 @@ impl Command {
             Self::Backup(command) => command.run(settings).await,
             Self::Restore(command) => command.run(settings).await,
             Self::Key(command) => command.run(settings).await,
+            Self::Completions(command) => command.run(),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! `runs`, `show`, `stop`, `pause` and `resume`.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use tonic::Code;
 
 use super::id;
 use crate::{
     cli::{
+        exit,
         output::{self, Format},
         server::{Session, connected},
         settings::Settings,
@@ -68,13 +70,24 @@ pub enum Steer {
 impl One {
     pub async fn show(self, settings: Settings) -> Result<()> {
         let id: RunId = id(&self.run, "runs")?;
-        let run = connected(settings, async |session| get(session, id).await).await?;
-        if self.format.json { output::json(&view::json(&run)?) } else { output::data(view::report(&run)) }
+        connected(settings, async |session| {
+            let run = get(session, id).await?;
+            if self.format.json { output::json(&view::json(&run)?) } else { output::data(view::report(&run)) }?;
+            if run.status == "paused" || run.status == "pending" {
+                output::note(format!("`{}` lets it go on", session.settings.command_line(&format!("resume {id}"))));
+            } else if run.status == "running" && session.host().is_some_and(|host| !host.is_shared()) {
+                say_unattended(session, id);
+            } else if run.nodes.iter().any(|node| view::waits_for_worker(&node.summary)) {
+                output::note(view::NO_WORKER);
+            }
+            Ok(())
+        })
+        .await
     }
 
     pub async fn steer(self, settings: Settings, how: Steer) -> Result<()> {
         let id: RunId = id(&self.run, "runs")?;
-        let watch = settings.command_line(&format!("watch {id}"));
+
         let steer = async |client: crate::client::Client| {
             let run_id = id.to_string();
             match how {
@@ -83,11 +96,14 @@ impl One {
                 Steer::Resume => client.runs().resume_run(ResumeRunRequest { run_id }).await,
             }
         };
-        let steered = connected(settings, async |session| Ok((session.call(steer).await?, session.host().is_some())));
-        let (run, own_server) = steered.await?;
-        if own_server && run.status == "running" {
-            output::note(format!("no server is running, so the run waits for `{watch}` or `muster serve`"));
-        }
+        let run = connected(settings, async |session| {
+            let run = session.call(steer).await?;
+            if run.status == "running" {
+                say_unattended(session, id);
+            }
+            Ok(run)
+        });
+        let run = run.await?;
         if self.format.json {
             return output::json(&view::json(&run)?);
         }
@@ -96,6 +112,23 @@ impl One {
     }
 }
 
+/// If the only server is this command's own, which is about to end.
+pub fn say_unattended(session: &Session, id: RunId) {
+    if session.host().is_some() {
+        let watch = session.settings.command_line(&format!("watch {id}"));
+        output::note(format!("no server is running, so the run waits for `{watch}` or `muster serve`"));
+    }
+}
+
 pub async fn get(session: &mut Session, id: impl ToString) -> Result<Run> {
-    session.call(async |client| client.runs().get_run(GetRunRequest { run_id: id.to_string() }).await).await
+    let request = GetRunRequest { run_id: id.to_string() };
+    let found = session.try_call(async |client| client.runs().get_run(request.clone()).await).await?;
+    found.map_err(|status| match status.code() {
+        Code::NotFound => anyhow!(
+            "{}; `muster runs` lists the runs here. Another data folder's needs --data-dir, and a job's id goes to \
+             `muster job show`",
+            status.message()
+        ),
+        _ => exit::refusal(&status),
+    })
 }

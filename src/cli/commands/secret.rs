@@ -24,7 +24,12 @@ use crate::{
 pub enum Secret {
     /// Store a secret, encrypted. Its value is read from stdin; a single line loses its line ending
     #[command(after_help = "Example:\n  muster secret set git-token < token.txt")]
-    Set { name: String },
+    Set {
+        name: String,
+        /// Taken only to be refused without being printed
+        #[arg(hide = true)]
+        value: Option<String>,
+    },
     /// List the secrets, without their values
     #[command(after_help = "Example:\n  muster secret list")]
     List(Format),
@@ -42,10 +47,14 @@ pub enum Secret {
 
 impl Secret {
     pub async fn run(self, settings: Settings) -> Result<()> {
+        if let Self::Set { value: Some(_), .. } = self {
+            let remedy = "give it on stdin, as in `muster secret set NAME < FILE`";
+            return Err(crate::cli::exit::usage(format!("other users could read a value in an argument; {remedy}")));
+        }
         // Read before connecting, so that a slow typist does not hold the data folder.
         let value = if matches!(self, Self::Set { .. }) { read_value()? } else { Vec::new() };
         connected(settings, async |session| match self {
-            Self::Set { name } => {
+            Self::Set { name, .. } => {
                 let request = SetSecretRequest { name, category: SecretCategory::Cred.into(), value };
                 session.call(async |client| client.secrets().set_secret(request.clone()).await).await?;
                 output::note(format!("stored the secret {}", output::line(&request.name)));

@@ -10,7 +10,6 @@ use tonic::Streaming;
 use super::id;
 use crate::{
     cli::{
-        exit,
         output::{self, Format, paint},
         server::Session,
         view::{Progress, transcript},
@@ -46,27 +45,18 @@ pub struct Answer {
 }
 
 impl Transcript {
-    /// Goes on where it was if the stream breaks.
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let of = Some(Of::JobId(id::<JobId>(&self.job, "job list")?.to_string()));
-        let mut request = ReadTranscriptRequest { of, since_seq: 0, follow: self.follow };
+        let open = async |client: Client, since_seq| {
+            let request = ReadTranscriptRequest { of: of.clone(), since_seq, follow: self.follow };
+            client.supervision().read_transcript(request).await
+        };
         let mut attempt = String::new();
-        'read: loop {
-            let stream = session.call(async |client| client.supervision().read_transcript(request.clone()).await);
-            let mut stream = stream.await?;
-            loop {
-                match stream.message().await {
-                    Ok(Some(said)) => {
-                        request.since_seq = said.seq;
-                        self.print(said, &mut attempt)?;
-                    }
-                    Ok(None) => break 'read,
-                    Err(status) if Session::may_pass(&status) => break,
-                    Err(status) => return Err(exit::refusal(&status)),
-                }
-            }
-        }
-        if request.since_seq == 0 {
+        let print = |said: TranscriptEntry| {
+            let seq = said.seq;
+            self.print(said, &mut attempt).map(|()| seq)
+        };
+        if session.print_stream(open, print).await? == 0 {
             output::note(format!("no transcript; `muster job events {}` has the agent's replies", self.job));
         }
         Ok(())

@@ -73,7 +73,12 @@ impl DataFolder {
     pub fn open(settings: &Settings) -> Result<Self> {
         let path = settings.data_dir.clone().or_else(|| Some(dirs::data_local_dir()?.join("muster")));
         let path = path::absolute(path.ok_or_else(|| usage("there is no home folder; set MUSTER_DATA_DIR"))?)?;
-        let path = prepare(&path).with_context(|| format!("cannot use {} as the data folder", path.display()))?;
+        let advise = |error: anyhow::Error| match error.is::<std::io::Error>() {
+            true => anyhow::anyhow!("{error:#}; name another with --data-dir"),
+            false => error,
+        };
+        let prepared = prepare(&path).map_err(advise);
+        let path = prepared.with_context(|| format!("cannot use {} as the data folder", path.display()))?;
         let key_file = settings.key_file.as_ref().map_or_else(|| Ok(path.join("key")), path::absolute)?;
         Ok(Self { path, key_file })
     }

@@ -4,7 +4,7 @@ use std::{error::Error as _, future, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Response, Status, Streaming};
 
 use super::{DataFolder, Host, Need, locator::Locator, site};
 use crate::{
@@ -122,6 +122,9 @@ impl Session {
                 None => anyhow!("it has stopped"),
             };
             if let (Link::Fixed(_), Some(server), false) = (&self.link, &self.settings.server, self.reached) {
+                if cause.to_string().contains("InvalidContentType") {
+                    bail!("the server at {server} does not speak TLS; write its address with http://");
+                }
                 bail!("cannot reach a server at {server}: {cause}; start `muster serve` there, or correct --server");
             }
             let away = away_since.get_or_insert_with(Instant::now).elapsed();
@@ -168,6 +171,30 @@ impl Session {
                 return Ok(items);
             }
             token = next;
+        }
+    }
+
+    /// Prints a stream until it ends or nobody reads stdout, and goes on where it was if it breaks. `print` returns
+    /// each item's number, and `open` is given the last.
+    pub async fn print_stream<T>(
+        &mut self,
+        open: impl AsyncFn(Client, u64) -> Result<Response<Streaming<T>>, Status>,
+        mut print: impl FnMut(T) -> Result<u64>,
+    ) -> Result<u64> {
+        let mut last = 0;
+        loop {
+            let mut stream = self.call(async |client| open(client, last).await).await?;
+            loop {
+                match stream.message().await {
+                    Ok(Some(item)) => last = print(item)?,
+                    Ok(None) => return Ok(last),
+                    Err(status) if Self::may_pass(&status) => break,
+                    Err(status) => return Err(exit::refusal(&status)),
+                }
+                if output::reader_has_left() {
+                    return Ok(last);
+                }
+            }
         }
     }
 

@@ -3,11 +3,14 @@
 //! A node that ends is printed once and scrolls away. Only the nodes still going are redrawn, and never more of them
 //! than fit the screen, so a frame costs the same for a run of any size.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
 use console::{Term, truncate_str};
 
-use super::node;
+use super::{NO_WORKER, node, waits_for_worker};
 use crate::{
     cli::output::{self, paint},
     proto::muster::{Node, Run, RunEvent},
@@ -17,6 +20,8 @@ const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '�
 /// In a larger run, only jobs and failures are left on the screen.
 const SMALL_RUN: usize = 40;
 const MAX_ROWS: usize = 30;
+/// A run in which nothing has happened for this long seems stuck.
+const STILL: Duration = Duration::from_secs(3);
 
 struct Row {
     node: Node,
@@ -33,6 +38,7 @@ pub struct Live {
     cost_usd: f64,
     /// The run's status, while that holds back its work.
     held: Option<String>,
+    moved_at: Instant,
     id_width: usize,
     created_at: Option<prost_types::Timestamp>,
     /// Lines to print for good, above the next frame.
@@ -57,6 +63,7 @@ impl Live {
             failures: 0,
             cost_usd: 0.0,
             held: None,
+            moved_at: Instant::now(),
             id_width: node::id_width(&run.nodes),
             created_at: run.created_at,
             finished: vec![String::new()],
@@ -71,7 +78,7 @@ impl Live {
     }
 
     pub fn record(&mut self, event: &RunEvent) {
-        self.cost_usd = event.cost_usd;
+        (self.cost_usd, self.moved_at) = (event.cost_usd, Instant::now());
         if event.node_id.is_empty() {
             self.held = matches!(event.status.as_str(), "pending" | "paused").then(|| event.status.clone());
         }
@@ -102,6 +109,7 @@ impl Live {
             "gate.reviewed" => row.details.extend(node::turn(event)),
             // A live line is cut at the screen's edge, and this one has the command to answer with.
             "gate.parked" => self.finished.push(node::headline(&row.node, &node::mark("waiting"), self.id_width)),
+            "work.released" => row.details.extend(node::release(event)),
             "node.retrying" => row.details.push(node::retry(event)),
             // A frame's lines are cut to the screen, which could lose the command that answers.
             "job.permission" => self.finished.push(output::line(&format!("{}: {}", event.node_id, event.message))),
@@ -185,6 +193,14 @@ impl Live {
         lines.extend([String::new(), format!("{}  {}", self.tally(), paint(elapsed).dim())]);
         let held = |status| format!("  {} {status}, until `muster resume`", node::mark("paused"));
         lines.extend(self.held.iter().map(held));
+        let is_unserved = |index: &usize| waits_for_worker(&self.rows[*index].node.summary);
+        if self.held.is_none()
+            && self.moved_at.elapsed() > STILL
+            && !self.active.is_empty()
+            && self.active.iter().all(is_unserved)
+        {
+            lines.push(format!("  {}", paint(NO_WORKER).yellow()));
+        }
         // A line that wrapped would throw off the count of lines to erase.
         lines.iter().map(|line| truncate_str(line, usize::from(width).saturating_sub(1), "…").into_owned()).collect()
     }

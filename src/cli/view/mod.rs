@@ -1,5 +1,6 @@
 //! A run, as people and programs read it.
 
+pub mod job;
 mod live;
 mod node;
 mod plain;
@@ -12,6 +13,13 @@ pub use run::{json, outcome, report, summary};
 use self::{live::Live, plain::Plain};
 use super::output;
 use crate::proto::muster::{Run, RunEvent, TranscriptEntry};
+
+/// The next step, for a node that [`waits_for_worker`].
+pub const NO_WORKER: &str = "every worker for it is busy, or none runs; `muster worker` starts one";
+
+pub fn waits_for_worker(summary: &str) -> bool {
+    summary.starts_with("waiting for a worker") || summary.starts_with("waiting for a member")
+}
 
 pub fn is_live() -> bool {
     console::user_attended_stderr() && !console::is_dumb()

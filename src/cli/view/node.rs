@@ -134,6 +134,16 @@ pub fn retry(event: &RunEvent) -> String {
     format!("      {} {}", paint("↻").yellow(), output::line(&event.message.replacen("waiting for ", "", 1)))
 }
 
+/// Why its work is to be tried again. The cause has a line of its own, since a live line is cut at the screen's edge.
+pub fn release(event: &RunEvent) -> Vec<String> {
+    let Some((what, cause)) = event.message.split_once(": ").filter(|_| event.message != event.summary) else {
+        return Vec::new();
+    };
+    let mut lines = vec![format!("      {} {}", paint("↻").yellow(), output::line(what))];
+    lines.extend(excerpt(cause));
+    lines
+}
+
 pub fn pass(pass: &Pass) -> Vec<String> {
     let (status, word) =
         if pass.passed { ("completed", paint("passed").green()) } else { ("failed", paint("failed").red()) };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::node;
+use super::{NO_WORKER, node, waits_for_worker};
 use crate::{cli::output, proto::muster::RunEvent};
 
 /// Most work finds a worker at once, and saying that it waits would only be noise.
@@ -16,6 +16,7 @@ pub struct Plain {
     waits: VecDeque<(Instant, RunEvent)>,
     /// The number of each node's last event.
     latest: HashMap<String, u64>,
+    has_advised: bool,
 }
 
 impl Plain {
@@ -32,6 +33,9 @@ impl Plain {
         while let Some((_, event)) = self.waits.pop_front_if(|(since, _)| since.elapsed() > SHORT_WAIT) {
             if self.latest[&event.node_id] == event.seq {
                 print(&event);
+                if waits_for_worker(&event.summary) && !std::mem::replace(&mut self.has_advised, true) {
+                    output::note(format!("    {NO_WORKER}"));
+                }
             }
         }
     }

@@ -19,6 +19,7 @@ pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
         return Err(Problem::new(1, flaw::too_large(), flaw::SHRINK));
     }
     let mut builder = Builder {
+        source,
         parser: Parser::new_from_str(source.trim_start_matches('\u{feff}')),
         anchors: HashMap::new(),
         expanded_bytes: source.len(),
@@ -45,6 +46,23 @@ pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
     Ok((document.ok_or_else(empty)?, builder.problems))
 }
 
+/// For a file that does not parse. The parser often stops some lines after the cause.
+fn likely_remedy(source: &str) -> String {
+    let of_line = |(index, line): (usize, &str)| {
+        let remedy = match line.trim_start_matches([' ', '\t', '\u{feff}']) {
+            start if index == 0 && start.starts_with("```") => "is a Markdown fence; remove it, and the closing one",
+            start if start.starts_with("//") => "starts with `//`; a comment starts with `#`, in JSON too",
+            start if start.starts_with('\u{a0}') || start.contains(":\u{a0}") => "has a no-break space; type it again",
+            _ => return None,
+        };
+        Some(format!(". Line {} {remedy}", index + 1))
+    };
+    let particular = source.lines().enumerate().find_map(of_line).unwrap_or_default();
+    format!(
+        "check the indentation (spaces, not tabs), and quote text that holds `: ` or starts with a symbol{particular}"
+    )
+}
+
 /// A tree, with what it would measure if its aliases were written out.
 #[derive(Clone)]
 struct Measured {
@@ -54,6 +72,7 @@ struct Measured {
 }
 
 struct Builder<'a> {
+    source: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Measured>,
     expanded_bytes: usize,
@@ -62,9 +81,9 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<(Event<'a>, u64), Problem> {
-        let hint = "check the indentation (spaces, not tabs), and quote text that holds `: ` or starts with a symbol";
+        let source = self.source;
         let invalid = |line: usize, cause: &str| {
-            Problem::new(line.max(1) as u64, format!("this is not valid YAML or JSON: {cause}"), hint)
+            Problem::new(line.max(1) as u64, format!("this is not valid YAML or JSON: {cause}"), likely_remedy(source))
         };
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, span.start.line() as u64)),

@@ -13,9 +13,7 @@ use std::{
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::view::View;
-use crate::sandbox::Policy;
-
-const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+use crate::sandbox::{Policy, SYSTEM_PATH};
 
 /// A folder that holds one of these is an installation and nothing else: venv, conda, Homebrew, a JDK, Go.
 const INSTALLATION_MARKS: [&str; 5] = ["pyvenv.cfg", "conda-meta", "Cellar", "lib/jrt-fs.jar", "pkg/tool"];

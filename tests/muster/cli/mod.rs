@@ -2,8 +2,10 @@
 
 mod admin;
 mod jobs;
+mod mistakes;
 mod operations;
 mod runs;
+mod saved_files;
 mod servers;
 mod steering;
 mod terminal;

@@ -1,9 +1,11 @@
 //! Help, bad usage and `validate`, none of which needs a server.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
 use super::{MISSION, scan_fix_verify};
-use crate::support::Project;
+use crate::support::{Process, Project, in_time};
 
 #[tokio::test]
 async fn every_command_has_help_with_an_example() {
@@ -73,4 +75,31 @@ async fn validate_reports_the_problems_of_every_file_with_their_lines() {
     assert_eq!(places, [json!(["bad.yaml", 13]), json!(["bad.toml", 3]), json!(["binary.yaml", 1])]);
     project.muster(&["validate", "mission.yaml", "bad.yaml"]).await.exits(2).said("bad.yaml:13:").said("scna");
     assert!(!project.data_dir().exists());
+}
+
+#[tokio::test]
+async fn bash_completes_a_command_and_other_shells_get_a_script() {
+    let project = Project::new().await;
+    project.write("muster.bash", project.muster(&["completions", "bash"]).await.ok());
+    let press_tab =
+        "source muster.bash; COMP_WORDS=(muster job tra) COMP_CWORD=2; _muster muster tra job; echo $COMPREPLY";
+    assert_eq!(Process::start(project.program("bash").args(["-c", press_tab])).finish().await.ok(), "transcript");
+    for shell in ["zsh", "fish"] {
+        assert!(project.muster(&["completions", shell]).await.ok().contains("transcript"));
+    }
+    assert!(!project.data_dir().exists());
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_a_command_quietly_even_one_that_follows() {
+    let (project, _) = scan_fix_verify().await;
+    let _server = project.serve(&["--no-worker"]).await;
+    let job = project.muster(&["job", "open", "fixers", "Wait."]).await.ok();
+    for args in [&["completions", "bash"][..], &["schema", "loop"], &["job", "list"], &["job", "events", &job]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let child = project.command(args).stdout(writer).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let ended = in_time("a command whose reader has left", child.wait_with_output()).await.unwrap();
+        assert!(ended.status.success() && ended.stderr.is_empty(), "{args:?}: {ended:?}");
+    }
 }

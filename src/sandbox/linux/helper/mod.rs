@@ -177,13 +177,18 @@ fn spawn(spec: &Spec, ruleset: Option<OwnedFd>) -> Result<Pid> {
     command.args(arguments).env_clear().envs(&spec.env).current_dir(&spec.cwd);
     // SAFETY: `confine` makes only system calls.
     let child = unsafe { command.pre_exec(confine) }.spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => anyhow!("the program was not found, or else the interpreter on its `#!` line"),
+        ErrorKind::NotFound => anyhow!(
+            "the program was not found, or else the interpreter on its `#!` line; {}",
+            crate::sandbox::remedy_for_absent(&std::path::Path::new(program).to_string_lossy())
+        ),
         ErrorKind::ArgumentListTooLong => {
             anyhow!(
                 "an argument or variable is over Linux's limit of 128 KiB, or all are too long; pass such data on stdin"
             )
         }
-        ErrorKind::PermissionDenied => anyhow!("it is not executable, or the sandbox may not read its interpreter"),
+        ErrorKind::PermissionDenied => {
+            anyhow!("it is not executable (see `chmod +x`), or the sandbox may not read its interpreter")
+        }
         _ => error.into(),
     })?;
     Ok(Pid::from_child(&child))

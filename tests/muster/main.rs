@@ -15,6 +15,7 @@ mod gateway;
 mod git;
 mod imports;
 mod loops;
+mod manual;
 mod missions;
 mod programs;
 mod reference;

@@ -75,6 +75,19 @@ keep_untouched() {
     [ ! -s "$lists/same" ] || git update-index --index-info <"$lists/same"
 }
 
+# Git trusts no file that is as new as its index, to the second, and `git add` stores each of those again, since it cannot
+# touch the mirror's copy. After a large checkout they are thousands. Writing the index marks the ones that did change,
+# and as nothing writes files any more, the others can be trusted: so `git add` gets a copy that is dated later.
+add_all() {
+    git update-index --force-write-index
+    rm -rf .git/later-index
+    cp .git/index .git/later-index
+    touch -t 210001010000 .git/later-index
+    GIT_INDEX_FILE=$GIT_DIR/later-index git add --all
+    touch .git/later-index
+    mv -f .git/later-index .git/index
+}
+
 rm -f .git/left-by-agent
 left=$(git rev-parse --quiet --verify 'HEAD^{commit}') || fail "HEAD is not a commit"
 echo "$left" >.git/left-by-agent
@@ -90,7 +103,7 @@ fi
 
 # An agent puts a file back by staging it. There is no such tree during a conflict.
 staged=$(git write-tree 2>/dev/null) || staged=$left
-git add --all
+add_all
 keep_untouched "$staged"
 git diff-tree --quiet "$staged" "$left" -- || keep_untouched "$left"
 if [ -e .git/MERGE_HEAD ] || ! git diff --cached --quiet; then

@@ -21,6 +21,22 @@ async fn an_agent_keeps_its_checkout_and_state_from_turn_to_turn() {
 }
 
 #[tokio::test]
+async fn of_files_as_new_as_the_index_only_the_changed_ones_are_stored_again() {
+    // Git cannot tell from the times that `quick` has changed. To store `same` again, it would touch the pack that has it.
+    let job = Job::new(
+        r#"case $MUSTER_TURN in
+             1) echo 1 > quick; echo same > same; git add quick same; git commit -qm Add; echo 2 > quick
+                git repack -adlq; touch -t 200101010000 .git/index .git/objects/pack/*.pack ;;
+             2) echo 42 > answer; find .git/objects/pack -name '*.pack' -mtime -1 > touched ;;
+           esac"#,
+    )
+    .await;
+    let branch = job.assert_delivered(&job.run().await, 2);
+    assert_eq!(job.upstream.git(&["show", &format!("{branch}~:quick")]), "2");
+    assert_eq!(job.show(&branch, "touched"), "");
+}
+
+#[tokio::test]
 async fn work_is_committed_despite_the_agents_hooks_config_and_locks() {
     let job = Job::new(
         r#"git checkout -q --detach

@@ -98,6 +98,7 @@ impl Run {
         }
         self.track_spans(index, event, at);
         self.update_asking(index);
+        self.update_holding(index);
         self.update_readiness(index);
         self.reschedule(index);
         Some(())

@@ -57,7 +57,7 @@ impl Gate {
     }
 
     /// Whether its commits have been turned down, or have failed a review that nobody has overruled.
-    pub(super) fn holds_back(&self) -> bool {
+    fn holds_back(&self) -> bool {
         match self.decision.as_ref().map(|decision| decision.action) {
             Some(GateAction::Approve | GateAction::Accept) => false,
             Some(GateAction::Reject) => true,
@@ -72,6 +72,14 @@ impl Run {
         let node = Some(&self.nodes[index]).filter(|node| node.status == Status::Waiting)?;
         let Task::Approval { timeout, .. } = node.task.as_deref()? else { return None };
         Some(node.gate.as_ref()?.parked_at? + (*timeout)?)
+    }
+
+    pub(super) fn update_holding(&mut self, index: NodeIndex) {
+        if self.nodes[index].gate.as_ref().is_some_and(|gate| gate.holds_back()) {
+            self.holding.insert(index);
+        } else {
+            self.holding.remove(&index);
+        }
     }
 
     /// As callers see it: a run that can do nothing until a gate is decided is waiting.

@@ -92,7 +92,7 @@ impl Transition<'_> {
         let gates =
             plan.nodes[index].inputs.iter().filter(|edge| plan.nodes[edge.from].role() == Some(LoopRole::Approval));
         let approvals: Vec<_> = gates.map(|edge| &self.run.nodes[edge.from].gate).collect();
-        let (finished, free) = (self.run.finished_children(0..self.run.nodes.len()).len(), tips.len());
+        let (finished, free) = (self.run.all_finished_children().len(), tips.len());
         for gate in &approvals {
             // One that a retry has kept has no state, and was about no commit.
             let seen: HashSet<_> =

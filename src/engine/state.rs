@@ -87,6 +87,8 @@ pub struct Run {
     pub(super) parked_nodes: usize,
     /// The nodes that wait for a person.
     pub(super) asking: BTreeSet<NodeIndex>,
+    /// The gates that hold their commits back.
+    pub(super) holding: BTreeSet<NodeIndex>,
     /// Rewound nodes that wait for subtickets besides their inputs.
     pub(super) awaiting: BTreeMap<NodeIndex, Vec<NodeIndex>>,
     /// By target, the nodes that are landing on it. Only the first is at work, or they would keep moving it for each other.
@@ -181,6 +183,7 @@ matches!(&node.kind, NodeKind::Loop(node) if matches!(&*node.literal, Params::Sh
             running_nodes: 0,
             parked_nodes: 0,
             asking: BTreeSet::new(),
+            holding: BTreeSet::new(),
             awaiting: BTreeMap::new(),
             landings: BTreeMap::new(),
             parent_merges: HashMap::new(),

@@ -98,6 +98,11 @@ impl Run {
         nodes.into_iter().filter_map(|node| self.child(node)).collect()
     }
 
+    /// The same, of the whole run, at the cost of its jobs and not of its nodes.
+    pub(super) fn all_finished_children(&self) -> Vec<Child> {
+        self.finished_children(BTreeSet::from_iter(self.jobs.values().copied()))
+    }
+
     /// The nodes that `next` leads to from `start`, in any number of steps.
     pub(super) fn reach<Next: IntoIterator<Item = NodeIndex>>(
         start: impl IntoIterator<Item = NodeIndex>,
@@ -142,13 +147,13 @@ impl Run {
 
     /// Every finished subticket of the run, but those that a gate holds back, and those built on work that is held or sent back.
     pub(super) fn mergeable_tips(&self) -> Vec<Tip> {
-        let failed = self.nodes.iter().filter_map(|node| node.gate.as_ref()).filter(|gate| gate.holds_back());
+        let failed = self.holding.iter().filter_map(|&gate| self.nodes[gate].gate.as_ref());
         let mut held: HashSet<_> = failed.flat_map(|gate| &gate.tips).map(|tip| tip.node.clone()).collect();
         // Work that is merged into the orchestrator's branch is also in whatever starts from that afterwards.
         let merged_at = |commit: &CommitId| self.parent_merges.get(commit).copied();
         let first_merge = |node: &NodeId| merged_at(self.nodes[self.plan.index[node]].merges.first()?);
         let mut held_since = held.iter().filter_map(first_merge).min();
-        let mut children = self.finished_children(0..self.nodes.len());
+        let mut children = self.all_finished_children();
         children.retain(|child| {
             let is_reworked = |tip: &Tip| self.nodes[self.plan.index[&tip.node]].status != Status::Completed;
             let bases = child.job.checkpoint.iter().flat_map(|all| all.repositories.values()).map(|each| &each.base);

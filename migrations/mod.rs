@@ -10,6 +10,7 @@ mod m0005_ledger;
 mod m0006_board;
 mod m0007_retention;
 mod m0008_console;
+mod m0010_lists;
 
 pub struct Migrator;
 
@@ -24,6 +25,7 @@ impl MigratorTrait for Migrator {
             Box::new(m0006_board::Migration),
             Box::new(m0007_retention::Migration),
             Box::new(m0008_console::Migration),
+            Box::new(m0010_lists::Migration),
         ]
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, Select};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, Store, dialect::PER_STATEMENT, entity::event};
@@ -26,8 +26,32 @@ pub(super) fn encode(changes: &Changes, at: Timestamp) -> Vec<u8> {
     serde_json::to_vec(&commit).expect("events have only text keys")
 }
 
+fn unreadable(row: &event::Model, cause: impl ToString) -> Error {
+    Error::Unreadable(format!("run {}, event {}: {}", row.run, row.seq, cause.to_string()))
+}
+
+fn decode(row: &event::Model) -> Result<Commit<'static>> {
+    serde_json::from_slice(&row.body).map_err(|error| unreadable(row, error))
+}
+
+/// With the time of their commit.
+pub(super) fn events_in(row: &event::Model) -> Result<(Timestamp, Vec<Event>)> {
+    decode(row).map(|commit| (commit.at, commit.events.into_owned()))
+}
+
+pub(super) fn rows_after(id: RunId, seq: u64) -> Select<event::Entity> {
+    let rows = event::Entity::find().filter(event::Column::Run.eq(id.0));
+    rows.filter(event::Column::Seq.gt(seq as i64)).order_by_asc(event::Column::Seq)
+}
+
 impl Store {
-    /// The run as stored at this moment.
+    /// Run by run, each from its start.
+    pub(super) async fn event_rows(&self, ids: &[RunId]) -> Result<Vec<event::Model>> {
+        let query = event::Entity::find().filter(event::Column::Run.is_in(ids.iter().map(|id| id.0)));
+        Ok(query.order_by_asc(event::Column::Run).order_by_asc(event::Column::Seq).all(self.reader()).await?)
+    }
+
+    /// The run as stored at this moment, read from its start. What may be asked for often takes [`Self::read_run`].
     pub async fn load_run(&self, id: RunId) -> Result<Option<Run>> {
         self.load_runs(&[id]).await?.remove(&id).transpose()
     }
@@ -36,9 +60,7 @@ impl Store {
     pub async fn load_runs(&self, ids: &[RunId]) -> Result<HashMap<RunId, Result<Run>>> {
         let mut runs = HashMap::new();
         for ids in ids.chunks(PER_STATEMENT) {
-            let query = event::Entity::find().filter(event::Column::Run.is_in(ids.iter().map(|id| id.0)));
-            let rows =
-                query.order_by_asc(event::Column::Run).order_by_asc(event::Column::Seq).all(self.reader()).await?;
+            let rows = self.event_rows(ids).await?;
             for rows in rows.chunk_by(|a, b| a.run == b.run) {
                 let mut run = None;
                 match self.fold(&mut run, rows, |_, _, _| {}).await {
@@ -58,32 +80,28 @@ impl Store {
         run: &mut Option<Run>,
         show: impl FnMut(&Run, &Event, Timestamp),
     ) -> Result<bool> {
-        let seq = run.as_ref().map_or(0, |run| run.seq as i64);
-        let query = event::Entity::find().filter(event::Column::Run.eq(id.0)).filter(event::Column::Seq.gt(seq));
-        let rows = query.order_by_asc(event::Column::Seq).limit(ROWS_PER_READ).all(self.reader()).await?;
+        let rows =
+            rows_after(id, run.as_ref().map_or(0, |run| run.seq)).limit(ROWS_PER_READ).all(self.reader()).await?;
         self.fold(run, &rows, show).await?;
         Ok(rows.len() as u64 == ROWS_PER_READ)
     }
 
-    async fn fold(
+    pub(super) async fn fold(
         &self,
         run: &mut Option<Run>,
         rows: &[event::Model],
         mut show: impl FnMut(&Run, &Event, Timestamp),
     ) -> Result<()> {
         for row in rows {
-            let unreadable = |cause: &dyn ToString| {
-                Error::Unreadable(format!("run {}, event {}: {}", row.run, row.seq, cause.to_string()))
-            };
-            let commit: Commit<'_> = serde_json::from_slice(&row.body).map_err(|error| unreadable(&error))?;
+            let commit = decode(row)?;
             if let (None, Some(Event::Started(origin))) = (&run, commit.events.first()) {
                 *run = Some(Run::new(RunId(row.run), origin.clone(), self.plan(&origin.plan).await?));
             }
             let run = run.as_mut().filter(|run| run.seq as i64 + 1 == row.seq);
-            let run = run.ok_or_else(|| unreadable(&"the event before it is missing"))?;
+            let run = run.ok_or_else(|| unreadable(row, "the event before it is missing"))?;
             run.remember(&commit.commands);
             for event in commit.events.iter() {
-                run.apply(event, commit.at).map_err(|error| unreadable(&error))?;
+                run.apply(event, commit.at).map_err(|error| unreadable(row, error))?;
                 show(run, event, commit.at);
             }
         }

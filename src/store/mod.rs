@@ -30,16 +30,19 @@ mod places;
 mod plans;
 mod poll;
 mod queries;
+mod reading;
 mod relay;
 mod retention;
 mod rows;
 mod schema;
 mod sealed;
+mod search;
 mod sessions;
 mod sign_ins;
 mod spans;
 mod spending;
 mod sweep;
+mod tallies;
 mod transcripts;
 mod triggers;
 mod waiting;
@@ -66,14 +69,16 @@ pub use error::{Error, Result};
 pub use findings::Finding;
 pub use firings::{Cause, Firing, FiringState};
 pub use happenings::{Happening, Writer};
-pub use listing::RunSearch;
+
 pub use outsiders::{Holding, LiveWorker, Profile};
 pub use places::Place;
 pub use queries::{JobFilter, RunFilter, RunSummary};
+pub use reading::JobEvent;
 pub use relay::Listener;
 pub use retention::Retention;
 use sea_orm::DatabaseConnection;
 pub use sealed::{Sealed, forget_served_key, sealed_in};
+pub use search::{Names, RunSearch};
 pub use sessions::SessionKey;
 use tokio::{
     sync::{mpsc, watch},
@@ -106,6 +111,9 @@ pub struct Store {
     clock: clock::Clock,
     writable: watch::Sender<bool>,
     plans: plans::Plans,
+    definitions: plans::Definitions,
+    readings: reading::Readings,
+    looks: listing::Looks,
     catalogs: catalogs::Catalogs,
     wake: Arc<wake::Wake>,
     relay: relay::Relay,
@@ -130,6 +138,9 @@ impl Store {
             database,
             writable: watch::Sender::new(true),
             plans: Mutex::default(),
+            definitions: Mutex::default(),
+            readings: Mutex::default(),
+            looks: Mutex::default(),
             catalogs: Mutex::default(),
             wake: Arc::default(),
             relay: relay::Relay::default(),
@@ -145,6 +156,7 @@ impl Store {
         tasks.spawn(store.clone().poll_clock());
         tasks.spawn(store.clone().poll_workers());
         tasks.spawn(store.clone().enforce_retention());
+        tasks.spawn(store.clone().keep_tallies());
         if store.database.is_shared() {
             tasks.spawn(store.clone().exchange_hints());
             tasks.spawn(store.clone().poll_catalogs());

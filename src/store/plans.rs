@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub type Plans = Mutex<Cache<String, Arc<Plan>>>;
+pub type Definitions = Mutex<Cache<String, Arc<MissionDefinition>>>;
 
 impl Store {
     /// Stores a definition, given the plan that it compiles to, and returns its digest.
@@ -31,6 +32,19 @@ impl Store {
         let row = entity::plan::Entity::find_by_id(digest).one(self.reader()).await?;
         let row = row.ok_or_else(|| Error::Unreadable(format!("mission definition {digest} is missing")))?;
         MissionDefinition::decode(row.definition.as_slice()).map_err(Error::unreadable)
+    }
+
+    /// The same, for those who read a little of it often.
+    pub async fn shared_definition(&self, digest: &str) -> Result<Arc<MissionDefinition>> {
+        if let Some(definition) = lock(&self.definitions).get_mut(digest) {
+            return Ok(definition.clone());
+        }
+        let definition = Arc::new(self.definition(digest).await?);
+        let bytes = definition.encoded_len();
+        let mut definitions = lock(&self.definitions);
+        definitions.trim();
+        definitions.insert(digest.to_owned(), definition.nodes.len(), bytes, definition.clone());
+        Ok(definition)
     }
 
     pub async fn plan(&self, digest: &str) -> Result<Arc<Plan>> {

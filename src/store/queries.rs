@@ -1,6 +1,6 @@
 //! Finding runs and jobs.
 
-use std::collections::HashSet;
+use std::{cmp::Reverse, collections::HashSet};
 
 use sea_orm::{
     ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
@@ -11,6 +11,7 @@ use super::{
     Result, Store,
     dialect::PER_STATEMENT,
     entity::{job, run},
+    listing::{has_status, listed},
 };
 use crate::{
     engine::Status,
@@ -40,15 +41,9 @@ impl Store {
     /// Newest first.
     pub async fn list_runs(&self, tenant: &Tenant, filter: RunFilter, limit: u64) -> Result<Vec<RunSummary>> {
         let position = Expr::tuple([Expr::col(run::Column::CreatedAt), Expr::col(run::Column::Id)]);
-        let query = run::Entity::find()
-            .filter(run::Column::Tenant.eq(&**tenant))
-            .filter(run::Column::Listed.eq(true))
+        let query = listed(tenant)
             .apply_if(filter.name, |query, name| query.filter(run::Column::Name.eq(name)))
-            .apply_if(filter.status, |query, status| query.filter(run::Column::Status.eq(status.to_string())))
-            // Spelt as in the partial index, which a bound value would not match.
-            .apply_if(filter.status.filter(|status| *status != Status::Completed), |query, _| {
-                query.filter(Expr::cust("status <> 'completed'"))
-            })
+            .apply_if(filter.status, |query, status| query.filter(has_status(status)))
             .apply_if(filter.before, |query, (at, id)| {
                 query.filter(position.lt(Expr::tuple([at.0.into(), id.0.into()])))
             })
@@ -59,13 +54,29 @@ impl Store {
 
     /// Newest first, each with its run.
     pub async fn list_jobs(&self, tenant: &Tenant, filter: JobFilter, limit: u64) -> Result<Vec<(JobId, RunId)>> {
-        let query = job::Entity::find()
-            .filter(job::Column::Tenant.eq(&**tenant))
+        let jobs = job::Entity::find()
             .apply_if(filter.bank, |query, bank| query.filter(job::Column::Bank.eq(bank.0)))
-            .apply_if(filter.open, |query, open| query.filter(job::Column::Open.eq(open)))
-            .apply_if(filter.before, |query, id| query.filter(job::Column::Id.lt(id.0)))
-            .order_by_desc(job::Column::Id);
-        let rows = query.limit(limit).all(self.reader()).await?;
+            .apply_if(filter.before, |query, id| query.filter(job::Column::Id.lt(id.0)));
+        // Open jobs have an index, and so have a bank's closed ones. This keeps the database from preferring the key, by
+        // which it would pass over all the tenant's other jobs.
+        let of_tenant = Expr::cust("tenant || ''").eq(&**tenant);
+        let open = jobs.clone().filter(of_tenant.clone()).filter(Expr::col(job::Column::Open));
+        let closed = jobs.clone().filter(Expr::cust("NOT open"));
+        let queries = match (filter.open, filter.bank) {
+            (Some(true), _) => vec![open],
+            (Some(false), Some(_)) => vec![closed.filter(of_tenant)],
+            (None, Some(_)) => vec![open, closed.filter(of_tenant)],
+            (Some(false), None) => vec![closed.filter(job::Column::Tenant.eq(&**tenant))],
+            (None, None) => vec![jobs.filter(job::Column::Tenant.eq(&**tenant))],
+        };
+        let mut rows = Vec::new();
+        for query in queries {
+            rows.extend(query.order_by_desc(job::Column::Id).limit(limit).all(self.reader()).await?);
+        }
+        rows.sort_by_key(|row| Reverse(row.id));
+        // A job may have closed between the two queries.
+        rows.dedup_by_key(|row| row.id);
+        rows.truncate(limit as usize);
         Ok(rows.into_iter().map(|row| (JobId(row.id), RunId(row.run))).collect())
     }
 

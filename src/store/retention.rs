@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use sea_orm::{
-    ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, TransactionTrait,
+    ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
     sea_query::{Expr, ExprTrait},
 };
 use tokio::time::sleep;
@@ -15,6 +15,7 @@ use super::{
     board::ticket,
     dialect,
     entity::{blob, event, job, run},
+    schema, tallies,
     transcripts::entry,
 };
 use crate::{
@@ -102,13 +103,15 @@ impl Store {
         entry::Entity::delete_many().filter(entry::Column::Run.is_in(ids())).exec(self.writer()).await?;
 
         let jobs = job::Entity::find().filter(job::Column::Run.is_in(ids())).all(self.reader()).await?;
-        let transaction = self.writer().begin().await?;
+        let rows = run::Entity::find().filter(run::Column::Id.is_in(ids())).all(self.reader()).await?;
+        let transaction = schema::lock(&self.database).await?;
         // A job's row is also the record of its close, which has a retention of its own.
         let closes = jobs.into_iter().filter(|job| job.closed_at.is_some()).map(audit::close);
         dialect::insert_missing(&transaction, closes.collect()).await?;
         job::Entity::delete_many().filter(job::Column::Run.is_in(ids())).exec(&transaction).await?;
         event::Entity::delete_many().filter(event::Column::Run.is_in(ids())).exec(&transaction).await?;
         run::Entity::delete_many().filter(run::Column::Id.is_in(ids())).exec(&transaction).await?;
+        tallies::forget(&transaction, &rows).await?;
         Ok(transaction.commit().await?)
     }
 

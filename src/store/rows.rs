@@ -92,7 +92,8 @@ impl Rows {
         });
         self.blobs.extend(uncommitted.attachments.blobs.iter().flat_map(|blob| blob.rows(run.id)));
         let has_spent = run.spent != uncommitted.stored_spent;
-        if has_spent {
+        // Once a run has ended, its rows are added to the sums of its banks, and what it spent there stays as it is.
+        if has_spent && !uncommitted.had_ended() {
             self.spending.extend(spending::rows(run));
         }
         if uncommitted.stored_seq == 0

@@ -10,7 +10,8 @@ const LOCK: i64 = 0x6d75_7374_6572;
 /// Where the applied migrations are listed.
 pub const VERSIONS: &str = "seaql_migrations";
 
-/// A transaction in which nobody else changes the schema. On SQLite the data folder's lock sees to that.
+/// A transaction in which nobody else changes the schema, the tallies or the sums of spending. On SQLite the one
+/// writer and the data folder's lock see to that.
 pub async fn lock(database: &Database) -> Result<DatabaseTransaction> {
     let transaction = database.writer.begin().await?;
     if transaction.get_database_backend() == DbBackend::Postgres {

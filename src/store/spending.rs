@@ -1,14 +1,20 @@
 //! What banks and their members have spent. Each run writes its own rows, so banks still hold no counters.
+//! Some time after it has ended, they are added to one row for each member, whose run is nil.
 
 use std::collections::HashMap;
 
 use sea_orm::{
-    ColumnTrait, EntityTrait, QueryFilter, QuerySelect,
+    ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
     sea_query::{Expr, ExprTrait},
 };
 use uuid::Uuid;
 
-use super::{Result, Store, entity::entity};
+use super::{
+    Result, Store,
+    dialect::{self, PER_STATEMENT},
+    entity::{entity, run},
+    schema,
+};
 use crate::{
     engine::{Run, Spent},
     types::{BankId, MemberId, Money},
@@ -49,6 +55,38 @@ impl Store {
     pub async fn spent_by_members(&self, bank: BankId, members: &[MemberId]) -> Result<HashMap<Uuid, Spent>> {
         let these = share::Column::Member.is_in(members.iter().map(|member| member.0));
         self.sums(share::Column::Member, share::Column::Bank.eq(bank.0).and(these)).await
+    }
+
+    /// Keeps what a sum has to read from growing with the number of runs.
+    pub(super) async fn sum_up_spending(&self) -> Result<()> {
+        let columns = [share::Column::Bank, share::Column::Member, share::Column::Run];
+        let open = run::Entity::find().select_only().column(run::Column::Id).filter(run::Column::EndedAt.is_null());
+        let open = open.filter(Expr::col((run::Entity, run::Column::Id)).equals((share::Entity, share::Column::Run)));
+        let ended = share::Entity::find().filter(share::Column::Run.ne(Uuid::nil()));
+        let ended = ended.filter(Expr::exists(open.into_query()).not()).limit(PER_STATEMENT as u64);
+        let ended = columns.into_iter().fold(ended, |query, column| query.order_by_asc(column));
+        let mut after = [Uuid::nil(); 3];
+        loop {
+            let later = Expr::tuple(columns.map(Expr::col)).gt(Expr::tuple(after.map(Expr::value)));
+            let rows = ended.clone().filter(later).all(self.reader()).await?;
+            let Some(last) = rows.last() else { return Ok(()) };
+            after = [last.bank, last.member, last.run];
+            let transaction = schema::lock(&self.database).await?;
+            let groups: Vec<_> = rows.chunk_by(|a, b| (a.bank, a.member) == (b.bank, b.member)).collect();
+            for rows in groups {
+                let mut sum = share::Model { run: Uuid::nil(), cost: 0, tokens: 0, ..rows[0] };
+                let runs: Vec<_> = rows.iter().map(|row| row.run).chain([sum.run]).collect();
+                let these = share::Column::Bank.eq(sum.bank).and(share::Column::Member.eq(sum.member));
+                let these = these.and(share::Column::Run.is_in(runs));
+                // They are read again, since another replica may have added them already.
+                for row in share::Entity::find().filter(these.clone()).all(&transaction).await? {
+                    (sum.cost, sum.tokens) = (sum.cost.saturating_add(row.cost), sum.tokens.saturating_add(row.tokens));
+                }
+                share::Entity::delete_many().filter(these).exec(&transaction).await?;
+                dialect::insert(&transaction, vec![sum], None).await?;
+            }
+            transaction.commit().await?;
+        }
     }
 
     async fn sums(&self, by: share::Column, among: Expr) -> Result<HashMap<Uuid, Spent>> {

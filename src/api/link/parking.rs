@@ -24,7 +24,7 @@ impl Link {
         let Outcome::Turn(TurnOutcome { pause: Some(Pause::Quota { wait, reason }), .. }) = outcome else {
             return Ok(());
         };
-        let run = self.ops.store.load_run(work.run).await?;
+        let run = self.ops.store.read_run(work.run).await?;
         let Some((spec, bank)) = run.as_ref().and_then(|run| {
             let index = run.node_of_lease(work.lease)?;
             run.job_spec(index).filter(|_| run.nodes[index].lease().is_some_and(|(_, by)| by.worker == self.worker.id))

@@ -1,5 +1,7 @@
 //! What a worker does for its agent, with the rights of the agent's turn, and a person's answer to a tool call.
 
+use std::sync::Arc;
+
 use tonic::Status;
 
 use super::{Ops, accept, credentials::Use, metering::not_held};
@@ -30,7 +32,7 @@ const TOOL_INPUT_BYTES: usize = MIB;
 /// A live lease, and its run as it was when the request came.
 struct Acting {
     work: WorkId,
-    run: Run,
+    run: Arc<Run>,
     index: NodeIndex,
 }
 

@@ -270,7 +270,7 @@ impl Ops {
             runs.extend(self.store.leases_of(worker).await?.into_keys().map(|work| work.run));
         }
         let mut turns = Vec::new();
-        for run in self.store.load_runs(&Vec::from_iter(runs)).await?.into_values().flatten().map(Arc::new) {
+        for run in self.store.read_runs(Vec::from_iter(runs)).await?.into_values().flatten() {
             let holders = run.nodes.iter().map(|node| node.lease()?.1.member).enumerate();
             turns.extend(holders.filter_map(|(index, member)| Some((member?, run.clone(), index))));
         }

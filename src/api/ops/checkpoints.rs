@@ -130,8 +130,8 @@ impl Ops {
     /// The node whose work the calling worker holds under this lease.
     pub(super) async fn leased_node(&self, caller: &Caller, work_id: &str) -> Result<(WorkId, NodeState)> {
         let work: WorkId = parse("work_id", work_id)?;
-        let (mut run, index) = self.leased_run(caller, work).await?;
-        Ok((work, run.nodes.swap_remove(index)))
+        let (run, index) = self.leased_run(caller, work).await?;
+        Ok((work, run.nodes[index].clone()))
     }
 
     fn chunks(&self, caller: &Caller, run: RunId, blob: Blob) -> BoxStream<muster::Chunk> {

@@ -4,10 +4,10 @@ use super::{Inspection, Ops, transcripts};
 use crate::{
     api::error::Result,
     auth::{Caller, JobRef, Need, permit},
-    engine::{Event, Job, NodeEvent, Note, Pause, Run, Text},
+    engine::{NodeEvent, Note, Pause, Run, Text},
     plan::NodeIndex,
     proto::muster::LogEntry,
-    store::Spoken,
+    store::{JobEvent, Spoken},
     types::{JobId, Timestamp},
 };
 
@@ -37,7 +37,8 @@ pub enum Said {
     Entry(LogEntry),
 }
 
-fn said(job: &Job, event: &NodeEvent) -> Vec<Said> {
+/// `passes` is how many the job had after the event.
+fn said(passes: usize, event: &NodeEvent) -> Vec<Said> {
     let notice = |text: String| Said::Entry(LogEntry { kind: "notice".to_owned(), text, tool: String::new() });
     match event {
         NodeEvent::Note(Note::Input(input)) => {
@@ -54,7 +55,7 @@ fn said(job: &Job, event: &NodeEvent) -> Vec<Said> {
             let texts = [reply].into_iter().chain(question).filter(|text| text.size() > 0);
             texts.cloned().map(Said::Reply).chain(error.clone().map(notice)).collect()
         }
-        NodeEvent::Judged { .. } => Vec::from_iter(job.passes.len().checked_sub(1).map(Said::Pass)),
+        NodeEvent::Judged { .. } => Vec::from_iter(passes.checked_sub(1).map(Said::Pass)),
         _ => Vec::new(),
     }
 }
@@ -84,17 +85,12 @@ impl Ops {
         permit(caller, Need::ReadJob(JobRef::of(run, id, &caller.catalog)))?;
         let (mut conversation, until) = self.transcript_page(run, Spoken::InJob(id), before).await?;
         let from = conversation.earlier.and(conversation.lines.first()).map(|line| line.at);
-        let mut show = |run: &Run, event: &Event, at: Timestamp| {
-            let (Event::Node(node, event), Some((index, _, job))) = (event, run.job(id)) else { return };
-            let is_current = run.nodes[index].job.as_ref().is_some_and(|current| current.id == id);
-            let is_within = from.is_none_or(|from| at >= from) && until.is_none_or(|until| at < until);
-            if is_within && is_current && run.plan.nodes[index].id == *node {
-                let line = |(part, said)| Line { key: format!("e{}-{part}", run.seq), at, said };
-                conversation.lines.extend(said(job, event).into_iter().enumerate().map(line));
+        for JobEvent { seq, at, event, passes } in self.store.events_of_job(run, id).await? {
+            if from.is_none_or(|from| at >= from) && until.is_none_or(|until| at < until) {
+                let line = |(part, said)| Line { key: format!("e{seq}-{part}"), at, said };
+                conversation.lines.extend(said(passes, &event).into_iter().enumerate().map(line));
             }
-        };
-        let mut replayed = None;
-        while self.store.follow(run.id, &mut replayed, &mut show).await? {}
+        }
         conversation.lines.sort_by_key(|line| line.at);
         conversation.lines.dedup_by(|later, earlier| repeats(&later.said, &earlier.said));
         Ok(conversation)

@@ -103,12 +103,17 @@ impl Ops {
             only: request.only.iter().map(|node| parse("only", node)).collect::<Result<_>>()?,
         };
         let detail = text::line(&format!("{action} {} {}", command.node, request.commits.join(" ")), 1_000);
+        let deed = Deed { action: Action::DecideGate, object: format!("run/{}", run.id), detail };
+        attachments.audit.push(deed.record(&caller.tenant, &caller.principal, self.store.now()));
+        let id = run.id;
+        // Or the next reader would have to copy it.
+        drop(run);
         let key = Some(format!("gate {} {}", caller.principal, request.idempotency_key))
             .filter(|_| !request.idempotency_key.is_empty());
         self.store
-            .command_with(&caller.tenant, run.id, key.as_deref(), Command::Gate(Box::new(command)), attachments)
+            .command_with(&caller.tenant, id, key.as_deref(), Command::Gate(Box::new(command)), attachments)
             .await?;
-        self.audit(caller, [Deed { action: Action::DecideGate, object: format!("run/{}", run.id), detail }]).await?;
+
         Ok(muster::DecideGateResponse {})
     }
 

@@ -29,7 +29,7 @@ const TRANSCRIPT_POLL: Duration = Duration::from_secs(2);
 
 /// A run that the caller may read, or that has a job which they may.
 pub struct Inspection {
-    run: Run,
+    run: Arc<Run>,
     store: Arc<Store>,
 }
 
@@ -141,7 +141,7 @@ fn onlooker(caller: &Caller) -> Result<Onlooker<'_>> {
 }
 
 impl Ops {
-    fn inspection(&self, run: Run) -> Inspection {
+    fn inspection(&self, run: Arc<Run>) -> Inspection {
         Inspection { run, store: self.store.clone() }
     }
 
@@ -180,7 +180,7 @@ impl Ops {
         let mut ids = self.store.asking_runs(&onlooker(caller)?, after, INBOX_PAGE as u64 + 1).await?;
         let next = ids.get(INBOX_PAGE).map(|_| ids[INBOX_PAGE - 1]);
         ids.truncate(INBOX_PAGE);
-        let mut runs = self.store.load_runs(&ids).await?;
+        let mut runs = self.store.read_runs(ids.clone()).await?;
         let runs = ids.iter().filter_map(|id| runs.remove(id)?.ok());
         Ok(Inbox { runs: runs.map(|run| self.inspection(run)).collect(), next })
     }

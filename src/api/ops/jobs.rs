@@ -39,7 +39,7 @@ pub(super) fn too_long() -> String {
 }
 
 /// The check of a stream that shows the job. One whose bank is deleted is about to close, and its readers are told so.
-pub(super) fn still_reads(run: Run, job: JobId) -> impl Fn(&Caller) -> Result<()> {
+pub(super) fn still_reads(run: Arc<Run>, job: JobId) -> impl Fn(&Caller) -> Result<()> {
     move |caller| match JobRef::of(&run, job, &caller.catalog) {
         JobRef { bank: None, .. } => Ok(()),
         job => permit(caller, Need::ReadJob(job)),
@@ -62,7 +62,7 @@ impl Message {
 
 impl Ops {
     /// A job that the caller may read, and its run.
-    pub(super) async fn job_of(&self, caller: &Caller, id: &str) -> Result<(JobId, Run)> {
+    pub(super) async fn job_of(&self, caller: &Caller, id: &str) -> Result<(JobId, Arc<Run>)> {
         let job = id.parse().map_err(|_| no_such_job(id))?;
         let run = self.store.run_of_job(&caller.tenant, job).await?.ok_or_else(|| no_such_job(id))?;
         let run = self.run_of(caller, run).await?;
@@ -78,7 +78,7 @@ impl Ops {
     }
 
     pub(super) async fn show_job(&self, run: &Run, job: JobId) -> Result<Option<proto::Job>> {
-        view::job(&self.store, run, job, &self.store.definition(&run.origin.plan).await?).await
+        view::job(&self.store, run, job, &*self.store.shared_definition(&run.origin.plan).await?).await
     }
 
     pub async fn list_jobs(&self, caller: &Caller, request: proto::ListJobsRequest) -> Result<proto::ListJobsResponse> {
@@ -100,19 +100,14 @@ impl Ops {
         };
 
         let mut jobs = Vec::new();
-        let mut definitions = std::collections::HashMap::new();
+
         for _ in 0..MAX_SCANS {
             let candidates = self.store.list_jobs(&caller.tenant, filter.clone(), size as u64 + 1).await?;
-            let runs = self.store.load_runs(&candidates.iter().map(|(_, run)| *run).collect::<Vec<_>>()).await?;
+            let runs = self.store.read_runs(candidates.iter().map(|(_, run)| *run).collect()).await?;
             for (job, run) in &candidates {
                 let Some(Ok(run)) = runs.get(run) else { continue };
                 if permit(caller, Need::ReadJob(JobRef::of(run, *job, &catalog))).is_ok() {
-                    if !definitions.contains_key(&run.origin.plan) {
-                        definitions.insert(run.origin.plan.clone(), self.store.definition(&run.origin.plan).await?);
-                    }
-                    jobs.extend(
-                        view::job(&self.store, run, *job, &definitions[&run.origin.plan]).await?.filter(wanted),
-                    );
+                    jobs.extend(self.show_job(run, *job).await?.filter(wanted));
                 }
             }
             if jobs.len() > size || candidates.len() <= size {

@@ -46,7 +46,7 @@ fn charge(charge: muster::Charge) -> Charge {
 
 impl Ops {
     /// The run and the node whose work the caller holds under this lease, as they are now.
-    pub(super) async fn leased_run(&self, caller: &Caller, work: WorkId) -> Result<(Run, NodeIndex)> {
+    pub(super) async fn leased_run(&self, caller: &Caller, work: WorkId) -> Result<(Arc<Run>, NodeIndex)> {
         let run = self.run_of(caller, work.run).await?;
         let index = run.node_of_lease(work.lease).ok_or_else(|| not_held(caller, work))?;
         match run.nodes[index].lease() {

@@ -22,7 +22,7 @@ use crate::{
         gibson::daemon::v1 as proto,
         muster::{self, start_run_request::Mission},
     },
-    store::{Catalog, RunSearch},
+    store::{Catalog, Names, RunSearch},
     types::{Role, RunId, Timestamp},
 };
 
@@ -159,24 +159,22 @@ impl Ops {
     ) -> Result<proto::ListMissionsResponse> {
         accept(caller, MEMBER, &request)?;
         let search = RunSearch {
-            name: None,
-            pattern: match request.name_pattern {
+            names: match request.name_pattern {
                 pattern if pattern.len() > 1024 => return Err(invalid("name_pattern", "may be at most 1024 bytes")),
-                pattern if pattern.contains(['*', '?']) => Some(pattern),
-                part => (!part.is_empty()).then(|| format!("*{part}*")),
+                pattern if pattern.contains(['*', '?']) => Names::Like(pattern),
+                part if part.is_empty() => Names::All,
+                part => Names::Like(format!("*{part}*")),
             },
             status: status_named("status_filter", &request.status_filter)?,
             open_only: request.active_only,
         };
-        let rows = self.store.search_runs(&caller.tenant, &search, window(request.offset, request.limit)?).await?;
+        let (rows, total) =
+            self.store.search_runs(&caller.tenant, search, window(request.offset, request.limit)?).await?;
         let ids: Vec<_> = rows.iter().map(|row| RunId(row.id)).collect();
-        let (mut runs, catalog) = (self.store.load_runs(&ids).await?, self.store.catalog(&caller.tenant).await?);
-        let missions = ids.iter().filter_map(|id| runs.remove(id)).map(|run| Ok(view::info(&run?, &catalog)));
+        let (mut runs, catalog) = (self.store.read_runs(ids.clone()).await?, self.store.catalog(&caller.tenant).await?);
+        let missions = ids.iter().filter_map(|id| runs.remove(id)).map(|run| Ok(view::info(&*run?, &catalog)));
         let missions = missions.collect::<Result<_>>()?;
-        Ok(proto::ListMissionsResponse {
-            missions,
-            total: self.store.count_runs(&caller.tenant, &search).await? as i32,
-        })
+        Ok(proto::ListMissionsResponse { missions, total: total as i32 })
     }
 
     /// Newest first.
@@ -190,12 +188,11 @@ impl Ops {
             return Err(invalid("name", "is required"));
         }
         let (offset, limit) = window(request.offset, request.limit)?;
-        let search = RunSearch { name: Some(request.name), ..Default::default() };
+        let search = RunSearch { names: Names::These(vec![request.name]), ..Default::default() };
         // One more, which is the previous run of the last.
-        let rows = self.store.search_runs(&caller.tenant, &search, (offset, limit + 1)).await?;
+        let (rows, total) = self.store.search_runs(&caller.tenant, search, (offset, limit + 1)).await?;
         let Some(first) = rows.first() else {
-            let total = self.store.count_runs(&caller.tenant, &search).await? as i32;
-            return Ok(proto::GetMissionHistoryResponse { runs: Vec::new(), total });
+            return Ok(proto::GetMissionHistoryResponse { runs: Vec::new(), total: total as i32 });
         };
         let position = (Timestamp(first.created_at), RunId(first.id));
         let newest = self.store.run_number(&caller.tenant, &first.name, position).await? as i32;

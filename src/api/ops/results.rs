@@ -1,6 +1,9 @@
 //! A run's results and status, and a mission's history, for components as well as users and services.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -27,6 +30,8 @@ use crate::{
 
 /// A page of history ends early at this size, which keeps it under the 4 MiB that clients accept by default.
 const PAGE_BYTES: usize = MIB;
+/// Runs of a page that are read at once. Few, since the page may end before them.
+const READ_AHEAD: usize = 10;
 
 /// Newest first, each with its number, and the token of the next page.
 type History = (Vec<(u64, Results)>, String);
@@ -57,7 +62,7 @@ fn to_json(value: &impl Serialize) -> Vec<u8> {
 
 impl Ops {
     /// The run that `id` names, or else the caller's own.
-    async fn asked_run(&self, caller: &Caller, id: &str, stated: Option<RunId>) -> Result<Run> {
+    async fn asked_run(&self, caller: &Caller, id: &str, stated: Option<RunId>) -> Result<Arc<Run>> {
         let own = caller.position().map(|(run, _)| run);
         let id = match id {
             "" => own.or(stated).ok_or_else(|| invalid("mission_id", "is required outside a run"))?,
@@ -66,7 +71,7 @@ impl Ops {
         if own == Some(id) { self.run_of(caller, id).await } else { self.mission_run_of(caller, id).await }
     }
 
-    async fn results(&self, run: Run) -> Result<Results> {
+    async fn results(&self, run: Arc<Run>) -> Result<Results> {
         let mut outputs = BTreeMap::new();
         for node in view::run(&self.store, &run).await?.nodes {
             let output = (!node.output_json.is_empty()).then(|| RawValue::from_string(node.output_json));
@@ -93,8 +98,16 @@ impl Ops {
         let newest =
             self.store.run_number(&caller.tenant, &name, (Timestamp(first.created_at), RunId(first.id))).await?;
         let (mut page, mut next, mut bytes) = (Vec::new(), String::new(), 0);
-        for (row, number) in rows.iter().zip((1..=newest).rev()) {
-            let results = self.results(self.run_of(caller, RunId(row.id)).await?).await?;
+        let mut runs = HashMap::new();
+        for (place, (row, number)) in rows.iter().zip((1..=newest).rev()).enumerate() {
+            if place.is_multiple_of(READ_AHEAD) {
+                runs = self
+                    .store
+                    .read_runs(rows[place..].iter().take(READ_AHEAD).map(|row| RunId(row.id)).collect())
+                    .await?;
+            }
+            let Some(run) = runs.remove(&RunId(row.id)) else { continue };
+            let results = self.results(run?).await?;
             bytes += results.bytes();
             if bytes > PAGE_BYTES && !page.is_empty() {
                 break;

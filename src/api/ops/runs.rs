@@ -1,5 +1,7 @@
 //! Reading, following and steering runs.
 
+use std::sync::Arc;
+
 use tonic::{Status, codegen::BoxStream};
 
 use super::{Ops, accept, page, page_size};
@@ -43,7 +45,7 @@ pub(super) fn page_position(token: &str) -> Result<Option<(Timestamp, RunId)>> {
 impl Ops {
     pub async fn get_run(&self, caller: &Caller, request: muster::GetRunRequest) -> Result<muster::Run> {
         accept(caller, READER, &request)?;
-        view::run(&self.store, &self.mission_run_of(caller, run_id(&request.run_id)?).await?).await
+        view::run(&self.store, &*self.mission_run_of(caller, run_id(&request.run_id)?).await?).await
     }
 
     pub async fn get_node(&self, caller: &Caller, request: muster::GetNodeRequest) -> Result<muster::Node> {
@@ -55,7 +57,7 @@ impl Ops {
     }
 
     /// The run of a mission, which every member of its tenant may read. That of a job or a call is not one.
-    pub(in crate::api) async fn mission_run_of(&self, caller: &Caller, id: RunId) -> Result<Run> {
+    pub(in crate::api) async fn mission_run_of(&self, caller: &Caller, id: RunId) -> Result<Arc<Run>> {
         let run = Some(self.run_of(caller, id).await?).filter(|run| run.origin.purpose == Purpose::Mission);
         run.ok_or_else(|| no_such_run(&id.to_string()))
     }
@@ -66,8 +68,8 @@ impl Ops {
         self.store.is_listed(&caller.tenant, id).await?.then_some(id).ok_or_else(|| no_such_run(text))
     }
 
-    pub(in crate::api) async fn run_of(&self, caller: &Caller, id: RunId) -> Result<Run> {
-        let run = self.store.load_run(id).await?.filter(|run| run.origin.tenant == caller.tenant);
+    pub(in crate::api) async fn run_of(&self, caller: &Caller, id: RunId) -> Result<Arc<Run>> {
+        let run = self.store.read_run(id).await?.filter(|run| run.origin.tenant == caller.tenant);
         run.ok_or_else(|| no_such_run(&id.to_string()))
     }
 

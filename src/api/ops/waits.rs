@@ -3,7 +3,10 @@
 //! Each run and each input records the chain of callers that wait for it. These checks only read those records, so a
 //! delegation is checked again once it is stored: of two that close a circle at once, at least one then sees it.
 
-use std::collections::{HashMap, HashSet, hash_map::Entry};
+use std::{
+    collections::{HashMap, HashSet, hash_map::Entry},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 use tonic::Status;
@@ -28,7 +31,7 @@ pub(super) struct Wait {
     pub chain: Vec<Waiter>,
     pub deadline: Instant,
     /// Those of the chain, as they were when the call came.
-    runs: HashMap<RunId, Run>,
+    runs: HashMap<RunId, Arc<Run>>,
     own_node: Option<NodeIndex>,
 }
 
@@ -49,7 +52,7 @@ impl Wait {
     pub fn callers(&self) -> impl Iterator<Item = (&Run, Option<NodeIndex>)> {
         let own = self.chain.last().map(|own| own.run);
         self.runs.values().map(move |run| {
-            (run, self.own_node.filter(|_| Some(run.id) == own).or((run.nodes.len() == 1).then_some(0)))
+            (&**run, self.own_node.filter(|_| Some(run.id) == own).or((run.nodes.len() == 1).then_some(0)))
         })
     }
 }
@@ -97,14 +100,14 @@ impl Ops {
         if chain.len() >= MAX_DEPTH {
             return Err(Status::resource_exhausted(format!("delegation is limited to a depth of {MAX_DEPTH}")));
         }
-        let outer = self.store.load_runs(&chain.iter().map(|waiter| waiter.run).collect::<Vec<_>>()).await?;
+        let outer = self.store.read_runs(chain.iter().map(|waiter| waiter.run).collect()).await?;
         let mut runs: HashMap<_, _> = outer.into_values().flatten().map(|run| (run.id, run)).collect();
         chain.push(Waiter { run: run.id, node: run.plan.nodes[index].id.clone(), job: job.map(|job| job.id) });
         runs.insert(run.id, run);
         Ok(Wait { chain, deadline, runs, own_node: Some(index) })
     }
 
-    async fn position_of(&self, caller: &Caller, named: &str) -> Result<Option<(Run, NodeIndex)>> {
+    async fn position_of(&self, caller: &Caller, named: &str) -> Result<Option<(Arc<Run>, NodeIndex)>> {
         if let Scope::Member { member, bank } = caller.scope {
             let mut members = self.store.members(bank).await?;
             members.retain(|each| each.id == member);
@@ -113,10 +116,10 @@ impl Ops {
                 let job = run.nodes[*index].job.as_deref();
                 (job.is_some_and(|job| job.id.to_string() == named), waiting_for(run, job).len())
             });
-            return Ok(likeliest.map(|(_, run, index)| (Run::clone(&run), index)));
+            return Ok(likeliest.map(|(_, run, index)| (run, index)));
         }
         let Some(work) = caller.work().or_else(|| named.parse::<WorkId>().ok()) else { return Ok(None) };
-        let run = self.store.load_run(work.run).await?.filter(|run| run.origin.tenant == caller.tenant);
+        let run = self.store.read_run(work.run).await?.filter(|run| run.origin.tenant == caller.tenant);
         Ok(run.and_then(|run| {
             let index = run.node_of_lease(work.lease)?;
             let is_own =
@@ -151,7 +154,7 @@ impl Ops {
         let mut waiters = wait.chain.clone();
         let filter = JobFilter { bank: Some(bank.id), open: Some(true), ..Default::default() };
         let open = self.store.list_jobs(tenant, filter, MAX_RUNS as u64).await?;
-        let runs = self.store.load_runs(&open.iter().map(|(_, run)| *run).collect::<Vec<_>>()).await?;
+        let runs = self.store.read_runs(open.iter().map(|(_, run)| *run).collect()).await?;
         for (id, run) in open.iter().filter_map(|(id, run)| Some((*id, runs.get(run)?.as_ref().ok()?))) {
             let queued = run.job(id).filter(|(index, _, other)| {
                 is_at(run, id, Step::Turn) && run.nodes[*index].lease().is_none() && other.seat == seat
@@ -178,7 +181,7 @@ impl Ops {
             }
             let run = match runs.entry(waiter.run) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(self.store.load_run(waiter.run).await?),
+                Entry::Vacant(place) => place.insert(self.store.read_run(waiter.run).await?),
             };
             let Some(run) = run.as_ref().filter(|run| !run.status.has_ended()) else { continue };
             let Some((index, _, job)) = waiter.job.and_then(|job| run.job(job)) else {

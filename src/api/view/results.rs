@@ -1,6 +1,6 @@
 //! What a run has produced and used, as the published messages and as their JSON forms.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
@@ -110,7 +110,7 @@ pub fn status_json(run: &Run, now: Timestamp) -> Value {
 
 /// A run, with what the store keeps beside it.
 pub struct Results {
-    pub run: Run,
+    pub run: Arc<Run>,
     pub tally: Tally,
     /// By node id. `None`: the node has none.
     pub outputs: BTreeMap<String, Option<Box<RawValue>>>,
@@ -154,7 +154,7 @@ impl Results {
                 agent_calls: tally.agent_calls,
                 findings_count: tally.findings,
             }),
-            error: run.error.unwrap_or_default(),
+            error: run.error.clone().unwrap_or_default(),
             completed_at: run.ended_at.map_or(0, Timestamp::millis),
         }
     }

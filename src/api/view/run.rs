@@ -102,7 +102,7 @@ pub async fn world_json(store: &Arc<Store>, tenant: &Tenant, id: &str) -> Result
 async fn closed_job_json(store: &Arc<Store>, tenant: &Tenant, id: &str) -> Result<Option<String>> {
     let Ok(id) = id.parse() else { return Ok(None) };
     let Some(run) = store.run_of_job(tenant, id).await? else { return Ok(None) };
-    let run = store.load_run(run).await?.filter(|run| run.origin.purpose == Purpose::Mission);
+    let run = store.read_run(run).await?.filter(|run| run.origin.purpose == Purpose::Mission);
     let Some((run, (_, _, job))) = run.as_ref().and_then(|run| Some((run.id, run.job(id)?))) else { return Ok(None) };
     let output = job.closing.as_ref().map(|_| Output::Job(Arc::new(job.clone())));
     let Some(output) = output else { return Ok(None) };

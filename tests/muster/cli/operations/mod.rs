@@ -8,6 +8,7 @@ mod listener;
 mod metrics;
 mod readiness;
 mod retention;
+mod tallies;
 mod traces;
 
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection, Statement};

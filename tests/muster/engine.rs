@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use musterd::{
     engine::{
         BankBinding, Blob, Changes, Command, CommandId, Deliverable, Event, Holder, NodeEvent, Origin, Outcome,
-        Protection, Release, Report, RepositoryHead, Run, Status, Step, TurnOutcome, Verdict, WorkState,
+        Protection, Release, Report, RepositoryHead, Run, Span, Status, Step, TurnOutcome, Verdict, WorkState,
     },
     plan,
     types::{BankId, Role, RunId, Score, Tenant, Timestamp, WorkerId},
@@ -13,6 +13,8 @@ use musterd::{
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Map, json};
 use uuid::Uuid;
+
+use crate::support::spans::{assert_one_tree, traced};
 
 const HOLDER: Holder =
     Holder { worker: WorkerId(Uuid::nil()), member: None, external: false, remote: false, sandbox: None };
@@ -55,6 +57,7 @@ struct World {
     now: Timestamp,
     stored: Vec<(Timestamp, Vec<CommandId>, String)>,
     results: Vec<(CommandId, Command)>,
+    spans: Vec<Span>,
 }
 
 impl World {
@@ -86,8 +89,8 @@ impl World {
         };
         let origin = Origin::new(Tenant::default(), "user/test".parse().unwrap(), Role::Admin, String::new(), 0);
         let origin = Origin { banks: BTreeMap::from([("bank".to_owned(), bank)]), ..origin };
-        let run = Run::new(RunId(Uuid::nil()), Arc::new(origin), Arc::new(plan));
-        let mut world = Self { run, now: Timestamp(1), stored: Vec::new(), results: Vec::new() };
+        let run = Run::new(RunId(Uuid::nil()), Arc::new(traced(origin)), Arc::new(plan));
+        let mut world = Self { run, now: Timestamp(1), stored: Vec::new(), results: Vec::new(), spans: Vec::new() };
         let mut changes = Changes::default();
         world.run.start(world.now, &mut changes);
         world.store(changes);
@@ -95,6 +98,7 @@ impl World {
     }
 
     fn store(&mut self, changes: Changes) {
+        self.spans.extend(changes.spans);
         self.stored.push((self.now, changes.commands, serde_json::to_string(&changes.events).unwrap()));
     }
 
@@ -233,6 +237,7 @@ proptest! {
         prop_assert!(replayed == *run, "the stored events give another run");
         prop_assert_eq!(events.iter().position(|event| matches!(event, Event::Ended { .. })), Some(events.len() - 1));
         prop_assert_eq!(run.next_deadline(), None);
+        assert_one_tree(&world.spans);
         let all_completed = run.nodes.iter().all(|node| node.status == Status::Completed);
         prop_assert_eq!(run.status == Status::Completed, all_completed);
         for (node, planned) in run.nodes.iter().zip(&run.plan.nodes) {
@@ -247,6 +252,22 @@ proptest! {
             for pushed in &job.deliverables {
                 prop_assert_eq!(&pushed.commit, accepted.unwrap().checkpoint.as_ref().unwrap().heads()[&pushed.repository]);
             }
+        }
+    }
+}
+
+#[test]
+fn work_that_is_always_lost_or_always_fails_is_given_up() {
+    for (step, tries) in [(Step::Turn, 5), (Step::Deliver, 16)] {
+        for action in [Move::Lose, Move::Fail { retryable: true }] {
+            let mut world = World::new(&[(true, Vec::new())]);
+            for _ in 0..100 {
+                let Some(work) = &world.run.nodes[0].work else { break };
+                let action = if work.step == step { action } else { Move::Succeed };
+                world.advance(0, action);
+            }
+            let error = world.run.nodes[0].error.clone().unwrap_or_default();
+            assert!(world.run.status == Status::Failed && error.contains(&format!("{tries} t")), "{step:?}: {error}");
         }
     }
 }

@@ -285,3 +285,16 @@ async fn a_diff_that_is_too_long_to_show_is_cut_at_a_line_and_says_so() {
     assert!(diff.starts_with("100000\t0\tlong.txt\n") && diff.len() < 257 * 1024, "{}", diff.len());
     assert!(diff.lines().next_back().unwrap().starts_with("[cut] These are the first 256 KiB of"));
 }
+
+#[tokio::test]
+async fn a_merge_heeds_no_attribute_of_the_agents_and_skips_only_what_the_target_contains() {
+    let bench = Bench::new().await;
+    let ours = bench.shell("echo 'a merge=union' > .gitattributes; echo ours > a; save");
+    let theirs =
+        bench.shell("git reset --hard origin/main; echo 'a merge=union' > .gitattributes; echo theirs > a; save");
+    let (repo, both) = bench.work(&format!("git merge --no-edit -s ours {ours}")).await.unwrap();
+    let merged = repo.merge(&ours, &[(&theirs, "Merge".into())]).await.unwrap();
+    assert_eq!((&merged.head, merged.conflict), (&ours, Some((0, vec!["a".to_owned()]))));
+    let merged = repo.merge(&both.head, &[(&ours, "Merge".into())]).await.unwrap();
+    assert_eq!((&merged.head, merged.conflict), (&both.head, None));
+}

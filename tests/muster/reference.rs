@@ -11,6 +11,8 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use crate::support::spans::{assert_one_tree, traced};
+
 #[derive(Debug, Clone, Copy)]
 enum Kind {
     /// It fails this often before it succeeds.
@@ -199,10 +201,11 @@ fn check_order(run: &Run) {
 fn play(graph: &Graph, picks: &[Index]) -> Run {
     let plan = Arc::new(plan::load(&graph.mission().to_string()).unwrap().plan);
     let origin = Origin::new(Tenant::default(), "user/test".parse().unwrap(), Role::Admin, String::new(), 0);
-    let (mut run, mut now) = (Run::new(RunId(Uuid::nil()), Arc::new(origin), plan.clone()), Timestamp(1));
+    let (mut run, mut now) = (Run::new(RunId(Uuid::nil()), Arc::new(traced(origin)), plan.clone()), Timestamp(1));
     let holder = Holder { worker: WorkerId(Uuid::nil()), member: None, external: false, remote: false, sandbox: None };
     let mut calls = vec![0; graph.0.len()];
-    run.start(now, &mut Changes::default());
+    let mut changes = Changes::default();
+    run.start(now, &mut changes);
     for pick in picks.iter().cycle() {
         check_order(&run);
         let state = |index: usize| Some((index, run.nodes[index].work.as_ref()?.state));
@@ -230,8 +233,9 @@ fn play(graph: &Graph, picks: &[Index]) -> Run {
                 Command::Tick
             }
         };
-        run.decide(None, &command, now, &mut Changes::default()).unwrap();
+        run.decide(None, &command, now, &mut changes).unwrap();
     }
+    assert_one_tree(&changes.spans);
     run
 }
 

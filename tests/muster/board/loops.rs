@@ -1,7 +1,8 @@
+use musterd::proto::muster::NarrowTokenRequest;
 use serde_json::{Value, json};
 
 use super::{as_user, chain, column, data, given, sink, text};
-use crate::support::{Project, Upstream};
+use crate::support::{Process, Project, Upstream};
 
 const CONFIG: &str = r#"
 [connectors.forge]
@@ -146,6 +147,14 @@ async fn checks_are_overridden_only_by_a_permitted_user_at_the_commit_that_they_
     as_user(&project, ["bob", "writer"], &overriding).await.exits(1).said("can_close");
     project.muster(&[&overriding[..], &["--commit", "0123456789"]].concat()).await.exits(1).said("latest commit");
     project.muster(&["ticket", "override-checks", &run]).await.exits(1).said("subticket");
+    let narrowed = server.client().access().narrow_token(NarrowTokenRequest {}).await.unwrap().into_inner().token;
+    for judging in [&overriding[..], &["job", "close", child, "--verdict", "accomplished", "--score", "1"][..]] {
+        Process::start(project.command(judging).env("MUSTER_TOKEN", &narrowed))
+            .finish()
+            .await
+            .exits(1)
+            .said("narrowed token");
+    }
     as_user(&project, ["ada", "admin"], &overriding).await.ok();
 
     project.muster(&["watch", &run]).await.ok();

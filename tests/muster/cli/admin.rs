@@ -79,3 +79,13 @@ async fn a_bank_is_shown_and_deleted_by_its_name() {
     project.muster(&["bank", "delete", "fixers"]).await.exits(0);
     assert_eq!(project.muster(&["bank", "list", "--json"]).await.json(), json!([]));
 }
+
+#[tokio::test]
+async fn a_server_never_reads_its_own_variables_for_a_clients_config() {
+    let (project, _) = scan_fix_verify().await;
+    project.write("none.toml", "");
+    let _server = project.serve(&["--config", "none.toml"]).await;
+    let applied = Process::start(project.command(&["apply", "muster.toml"]).env_remove("CI_TOKEN")).finish().await;
+    applied.exits(2).said("CI_TOKEN, which is unset");
+    assert_eq!(project.muster(&["secret", "list", "--json"]).await.exits(0).json(), json!([]));
+}

@@ -149,6 +149,27 @@ mod full {
 
     #[tokio::test]
     #[ignore = "run by tests/full"]
+    async fn neither_a_verifier_nor_an_agent_joins_the_network_of_its_runs_shells() {
+        let (project, (port, _held)) = (project_for("bwrap").await, reserved_port());
+        project.upstream("acme/api", &[("answer", "0")]);
+        project.script("apart.sh", &format!("bash -c ': </dev/tcp/127.0.0.1/{port}' 2>&1 | grep refused >tried"));
+        let config = "[connectors.forge]\nkind = 'git'\nurl = 'upstream'\n[tools.apart]\ncheck = ['./apart.sh']\n\
+    [agents.apart]\ndriver = 'command'\ncommand = ['./apart.sh']\n[banks.coders]\nagent = 'apart'";
+        project.write("muster.toml", config);
+        let nodes = [
+            detach("serve", &format!("{SERVE} {port}"), 600),
+            node("work", "subticket", json!({"scope": "Try."})),
+            shell("fetch", &fetch(port)),
+        ];
+        let params = json!({"repository": {"connector": "forge", "project": "acme/api"}, "bank": "coders", "checks": ["tool/apart"]});
+        write_loop(&project, &nodes, &[("serve", "work"), ("work", "fetch")], params);
+        let nodes = run_written(&project).await;
+        assert_eq!(output(&nodes["work"])["status"], "in_review");
+        assert_eq!(output(&nodes["fetch"])["stdout"], "hello\n");
+    }
+
+    #[tokio::test]
+    #[ignore = "run by tests/full"]
     async fn stop_ends_a_process_that_put_itself_in_the_background_and_gives_what_it_printed() {
         let (port, _held) = reserved_port();
         let nodes = [

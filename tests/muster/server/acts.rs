@@ -14,7 +14,7 @@ use super::{
     stand_in::usual_answer,
     tenant::{Tenant, job_mission, node, output, refused, start_request, tool_mission},
 };
-use crate::support::in_time;
+use crate::support::{Collector, Project, http, in_time};
 
 fn delegation(key: &str, agent: &str, bank: &str) -> Act {
     let (key, agent, bank) = (key.into(), agent.into(), bank.into());
@@ -186,5 +186,30 @@ async fn an_agent_delegates_with_the_rights_of_whoever_began_its_turn() {
         worker.act(&turn, delegation("b", "", "fixers")).await.unwrap(),
         Code::FailedPrecondition,
         "could never end",
+    );
+}
+
+#[tokio::test]
+async fn a_delegate_joins_its_callers_trace_and_the_metrics_count_each_dollar_once() {
+    let (mut project, collector) = (Project::new().await, Collector::start());
+    project.env.insert("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.clone().into());
+    let tenant = Tenant::of(project, &["--metrics-listen", "127.0.0.1:0"]).await;
+    let (mut tenant, mut worker) = tenant.with_models(bank_on("sonnet"), "claude-code").await;
+    tenant.start(&job_mission(&[])).await;
+    let turn = worker.assignment().await;
+    let reply = worker.act(&turn, delegation("a", "helper", ""));
+    let call = worker.assignment().await;
+    // The second call is never settled, and is charged its most.
+    worker.meter(&call, &[charge(1, 0.25)], Some(charge(2, 1.0))).await.unwrap();
+    worker.answer(&call, usual_answer(&call)).await;
+    in_time("the reply", reply).await.unwrap().unwrap();
+
+    let delegated = collector.span("run").await;
+    assert_eq!(turn.traceparent, format!("00-{}-{}-01", delegated.trace, delegated.parent));
+    let metrics = http().get(tenant.server.process.says("metrics at ").await).send().await.unwrap();
+    let metrics = metrics.text().await.unwrap();
+    assert!(
+        metrics.contains("muster_cost_usd_total 1.25\n") && metrics.contains("muster_tokens_total 2000\n"),
+        "{metrics}"
     );
 }

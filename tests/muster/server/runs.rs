@@ -167,3 +167,23 @@ async fn a_fan_out_wider_than_any_page_or_buffer_runs_each_node_once() {
     assert!(run.nodes.iter().all(|node| node.output_json == format!(r#"{{"n":"{}"}}"#, &node.id[1..])));
     assert_eq!(run.seq as usize, 4 * WIDTH + 2);
 }
+
+#[tokio::test]
+async fn an_open_job_keeps_its_verifier_when_its_mission_is_given_another() {
+    let tenant = Tenant::new().await;
+    let apply = async |verifier: &str| {
+        let mut mission = job_mission(&[("/job_config/acceptance/verifier_component", json!(verifier))]);
+        mission["name"] = "mend".into();
+        let definition = Some(plan::load(&mission.to_string()).unwrap().definition);
+        tenant.client.tenant().apply_mission(muster::ApplyMissionRequest { definition }).await.unwrap();
+    };
+    let mut worker = tenant.worker().await;
+    apply("tool/verifier").await;
+    let by_name = muster::StartRunRequest { mission: Some(Mission::Name("mend".into())), ..Default::default() };
+    tenant.client.runs().start_run(by_name).await.unwrap();
+    let turn = worker.assignment().await;
+    apply("tool/scanner").await;
+    worker.answer(&turn, usual_answer(&turn)).await;
+    let work = worker.assignment().await.work;
+    assert!(matches!(&work, Some(Work::Verification(check)) if check.tool == "verifier"), "{work:?}");
+}

@@ -1,8 +1,12 @@
 use std::fs;
 
 use musterd::proto::{
-    gibson::secrets::v1::{DeleteSecretRequest, ListSecretsRequest, SetSecretRequest},
-    muster,
+    gibson::{
+        component::v1 as component,
+        harness::v1 as harness,
+        secrets::v1::{DeleteSecretRequest, ListSecretsRequest, SetSecretRequest},
+    },
+    muster::{self, act_request::Act},
 };
 use sea_orm::{ConnectionTrait, Database, Statement};
 use serde_json::json;
@@ -82,4 +86,22 @@ async fn secrets_are_stored_encrypted_and_the_server_starts_only_with_their_key(
     assert!(!key.exists());
     fs::write(&key, "another key, long enough to be taken for one").unwrap();
     tenant.project.muster(&serve).await.exits(1).said("were not stored with the key");
+}
+
+#[tokio::test]
+async fn a_workers_token_fetches_no_secret_by_name_and_none_once_its_lease_is_over() {
+    let tenant = Tenant::new().await;
+    set(&tenant, "listed", "open sesame").await;
+    let (mut worker, client) = (tenant.worker().await, tenant.client_for("worker/test", "", "").await);
+    tenant.start(&job_mission(&[("/job_config/job/credential_names", json!(["listed"]))])).await;
+    let turn = worker.assignment().await;
+    let request = component::GetCredentialRequest { work_id: turn.work_id.clone(), name: "listed".into() };
+    refused(client.components().get_credential(request).await, Code::PermissionDenied, "");
+    let request = harness::GetCredentialRequest { context: None, name: "listed".into() };
+    refused(client.harness().get_credential(request).await, Code::PermissionDenied, "");
+
+    let fetch = || muster::ActRequest { work_id: turn.work_id.clone(), act: Some(Act::Credential("listed".into())) };
+    assert_eq!(client.attempts().act(fetch()).await.unwrap().into_inner().text, "open sesame");
+    worker.answer(&turn, usual_answer(&turn)).await;
+    refused(client.attempts().act(fetch()).await, Code::FailedPrecondition, "");
 }

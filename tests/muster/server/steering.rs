@@ -145,3 +145,20 @@ fn a_graph_that_could_wait_for_its_own_slot_is_refused() {
     assert!(mission(1).unwrap_err()[0].message.contains("holds a slot"));
     assert!(mission(0).is_ok());
 }
+
+#[tokio::test]
+async fn neither_a_message_nor_a_new_config_nor_a_restart_lifts_a_pause() {
+    let mut tenant = Tenant::new().await;
+    let run_id = tenant.start(&job_mission(&[])).await;
+    tenant.client.runs().pause_run(muster::PauseRunRequest { run_id: run_id.clone() }).await.unwrap();
+    tenant.project.muster(&["job", "send", &tenant.job_id(&run_id).await, "Go on."]).await.exits(0);
+    tenant.apply(bank(), connector()).await;
+    tenant.server.kill().await;
+    tenant.server.restart().await;
+    tenant.client = tenant.server.client();
+
+    let mut worker = tenant.worker().await;
+    let newer = tenant.start(&job_mission(&[])).await;
+    assert!(worker.assignment().await.work_id.starts_with(&newer), "the paused run's turn was given out");
+    assert_eq!(tenant.run(&run_id).await.status, "paused");
+}

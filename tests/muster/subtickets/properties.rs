@@ -6,7 +6,7 @@ use musterd::{
     engine::{
         BankBinding, Blob, Changes, Child, Command, Decision, Deliverable, Each, Event, GateAction, GateCommand,
         Holder, JobTask, LandingOutcome, MergeTask, NodeEvent, Origin, Outcome, Protection, Report, RepositoryHead,
-        Run, Status, Step, Task, TurnOutcome, WorkState,
+        Run, Span, Status, Step, Task, TurnOutcome, WorkState,
     },
     plan::{self, JobSpec, NodeKind, loops::LoopRole},
     types::{BankId, CommitId, Role, RunId, Score, Tenant, Timestamp, WorkerId},
@@ -15,6 +15,8 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 use uuid::Uuid;
 
 use super::*;
+
+use crate::support::spans::{assert_one_tree, traced};
 
 const HOLDER: Holder =
     Holder { worker: WorkerId(Uuid::nil()), member: None, external: false, remote: false, sandbox: None };
@@ -47,6 +49,7 @@ struct World {
     kinds: Vec<Kind>,
     spec: JobSpec,
     events: Vec<String>,
+    spans: Vec<Span>,
     /// The commits that a check has passed.
     checked: BTreeSet<CommitId>,
 }
@@ -85,7 +88,7 @@ impl World {
 
         let origin = Origin::new(Tenant::default(), "user/test".parse().unwrap(), Role::Admin, String::new(), 0);
         let (mut run, mut changes) =
-            (Run::new(RunId(Uuid::nil()), Arc::new(origin), Arc::new(plan)), Changes::default());
+            (Run::new(RunId(Uuid::nil()), Arc::new(traced(origin)), Arc::new(plan)), Changes::default());
         let fresh = run.clone();
         run.start(NOW, &mut changes);
         let events = vec![serde_json::to_string(&changes.events).unwrap()];
@@ -95,6 +98,7 @@ impl World {
             kinds,
             spec: JobSpec { goal: Default::default(), ..JobSpec::clone(spec) },
             events,
+            spans: changes.spans,
             checked: BTreeSet::new(),
         }
     }
@@ -108,6 +112,7 @@ impl World {
         let landing = self.run.nodes.iter().filter(|node| node.landing.is_some() && node.work.is_some());
         assert!(landing.count() <= 1, "two merges into one branch are at work");
         self.events.push(serde_json::to_string(&changes.events).unwrap());
+        self.spans.extend(changes.spans);
     }
 
     /// False once nothing is left to answer.
@@ -303,5 +308,6 @@ proptest! {
         let statuses = Vec::from_iter(world.run.nodes.iter().map(|node| node.status));
         prop_assert!(settled && world.run.status.has_ended(), "it never ends: {:?}", statuses);
         prop_assert!(world.replay() == world.run, "the stored events give another run");
+        assert_one_tree(&world.spans);
     }
 }

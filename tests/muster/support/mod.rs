@@ -12,6 +12,7 @@ pub mod model;
 mod process;
 mod project;
 mod server;
+pub mod spans;
 mod upstream;
 
 use std::{env, path::PathBuf, time::Duration};

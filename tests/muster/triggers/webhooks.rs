@@ -210,6 +210,7 @@ async fn max_runs_and_disabling_hold_for_triggers_and_for_people() {
     let project = &stage.project;
     stage.apply("hook", json!({"resource_caps": {"max_runs": 2}}), &[webhook("github", json!({}))]).await;
     as_user(project, ["bob", "writer"], &["loop", "disable", "hook"]).await.ok();
+    project.muster(&["apply", "hook.json"]).await.ok();
     deliver(&stage.server, "hook", "0", &json!({})).await;
     stage.firings("hook", 1).await;
     project.muster(&["run", "hook"]).await.exits(1).said("user/bob has disabled");

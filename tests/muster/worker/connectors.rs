@@ -209,3 +209,28 @@ async fn the_server_refuses_a_url_that_holds_a_credential() {
         assert!(refusal.message().contains("user name") && !refusal.message().contains(TOKEN), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn nothing_is_fetched_from_a_url_that_the_agent_wrote() {
+    let job = Job::new("").await;
+    let other = Forge::serve(job.project.path("upstream"), |_| None).await;
+    let url = format!("{}/acme/api", other.url);
+    job.project.script(
+        "agent.sh",
+        &format!(
+            r#"git config -f .gitmodules submodule.vendor.path vendor
+               git config -f .gitmodules submodule.vendor.url {url}
+               git config -f .lfsconfig lfs.url {url}
+               git config remote.origin.url {url}; git config submodule.recurse true
+               echo 'answer filter=lfs' > .gitattributes; echo 42 > answer; git add -A
+               mkdir vendor; git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),vendor"
+               git commit -qm Vendor"#
+        ),
+    );
+    job.configure("protect = [", "unprotect = ['**']\nprotect = [");
+    job.project.script("check.sh", "[ ! -e vendor/answer ]");
+    let branch = job.assert_delivered(&job.run().await, 1);
+    assert!(job.show(&branch, ".gitmodules").contains(&url));
+    assert!(job.upstream.git(&["ls-tree", &branch, "vendor"]).starts_with("160000"));
+    assert!(other.requests().is_empty(), "{:?}", other.requests());
+}

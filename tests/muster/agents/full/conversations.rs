@@ -1,7 +1,9 @@
 //! One conversation, from the goal to the merge request.
 
+use musterd::proto::gibson::job::v1::GetJobRequest;
+
 use super::*;
-use crate::support::{Gitea, Hosted, model::Hold};
+use crate::support::{Gitea, Hosted, in_time, model::Hold};
 
 with_each_cli!(
     pass_two_goes_on_with_the_conversation_and_gitea_gets_the_verified_commit,
@@ -19,10 +21,15 @@ async fn pass_two_goes_on_with_the_conversation_and_gitea_gets_the_verified_comm
     rig.project.write("muster.toml", format!("{}{connector}{CHECK}{}", rig.tenant(), cli.table()));
     rig.mission(json!({"repositories": [repository("MERGE_REQUEST")]}));
 
-    let _server = rig.project.serve(&[]).await;
+    let server = rig.project.serve(&[]).await;
     let run = rig.start().await;
+
     // The turn cannot end before the model has answered, so this is shown while it runs.
     rig.project.spawn(&["watch", &run]).says("echo 41 >answer").await;
+    // And the conversation's id is stored without waiting for the turn's end.
+    let request = GetJobRequest { job_id: text(&rig.job().await["id"]).to_owned() };
+    let stored = async || server.client().jobs().get_job(request.clone()).await.unwrap().into_inner().job.unwrap();
+    in_time("the conversation's id", async { while stored().await.claude_session_id.is_empty() {} }).await;
     hold.release();
     let node = rig.finish(&run).await;
 
@@ -89,7 +96,7 @@ async fn until_running(argument: &str, wanted: bool) {
             std::fs::read_dir("/proc").unwrap().flatten().flat_map(|pid| std::fs::read(pid.path().join("cmdline")));
         lines.into_iter().any(|line| line.split(|byte| *byte == 0).any(|each| each == argument.as_bytes()))
     };
-    crate::support::in_time(argument, async {
+    in_time(argument, async {
         while is_running() != wanted {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }

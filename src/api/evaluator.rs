@@ -1,4 +1,5 @@
-//! Each replica's own worker. It takes conditions, joins and the like from every tenant, off the commit loop.
+//! Each replica's own workers, which take conditions, joins and the like off the commit loop. A tenant has one to itself
+//! while it has such work, so that no tenant waits behind another's.
 //!
 //! An evaluation has no effects, so after any failure the evaluator hands back what it holds and starts afresh.
 
@@ -10,7 +11,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tonic::{Code, Status};
 
 use super::{error::Result, ops::Ops, prepare, view};
@@ -18,7 +23,7 @@ use crate::{
     engine::{Brief, Outcome, Queue, Release, Step},
     plan::{Evaluation, EvaluationError, Input, NodeIndex},
     store::{Attachments, Capacity, Notice, Notices, lock},
-    types::{Principal, Tenant, WorkId, WorkerId, limits::MIB},
+    types::{Principal, Tenant, WorkId, WorkerId, bulk, limits::MIB},
 };
 
 const SLOTS: u32 = 4;
@@ -26,39 +31,68 @@ const SLOTS: u32 = 4;
 pub(super) const INPUT_BYTES: usize = 64 * MIB;
 const PAUSE: Duration = Duration::from_millis(500);
 
+/// After which an evaluator with nothing to do ends.
+const IDLE: Duration = Duration::from_mins(10);
+/// Inputs of which an evaluator holds only one set at a time.
+const LARGE_BYTES: u64 = 4 * MIB as u64;
+
 struct Evaluator {
     ops: Ops,
+    tenant: Tenant,
     id: WorkerId,
     notices: Notices,
     /// Work that it was given, and whose result has not been acknowledged.
     held: Mutex<HashSet<WorkId>>,
+    large: tokio::sync::Mutex<()>,
 }
 
 /// Serves until the server stops.
 pub async fn run(ops: Ops) {
-    let id = WorkerId::generate();
-    while !ops.stopping.is_cancelled() {
-        let (notices, noticed) = mpsc::unbounded_channel();
-        let evaluator = Evaluator { ops: ops.clone(), id, notices, held: Mutex::default() };
-        if let Some(Err(status)) = ops.stopping.run_until_cancelled(evaluator.serve(noticed)).await {
-            tracing::debug!(%status, "the evaluator starts again");
+    let wanted = ops.store.evaluated_tenants();
+    let (mut changes, mut served, mut evaluators) = (wanted.subscribe(), HashSet::new(), JoinSet::new());
+    loop {
+        for tenant in changes.borrow_and_update().iter().filter(|&tenant| served.insert(tenant.clone())) {
+            evaluators.spawn(serve_tenant(ops.clone(), tenant.clone()));
         }
+        tokio::select! {
+            () = ops.stopping.cancelled() => break,
+            _ = changes.changed() => {}
+            Some(Ok(idle)) = evaluators.join_next() => {
+                served.remove(&idle);
+                // Work that has come since is found by the next sweep.
+                wanted.send_if_modified(|tenants| tenants.remove(&idle));
+            }
+        }
+    }
+    while evaluators.join_next().await.is_some() {}
+}
+
+/// Ends when the tenant has been idle for a while.
+async fn serve_tenant(ops: Ops, tenant: Tenant) -> Tenant {
+    let id = WorkerId::generate();
+    loop {
+        let (notices, noticed) = mpsc::unbounded_channel();
+        let (held, large) = Default::default();
+        let evaluator = Evaluator { ops: ops.clone(), tenant: tenant.clone(), id, notices, held, large };
+        let ended = ops.stopping.run_until_cancelled(evaluator.serve(noticed)).await;
         // If this fails, the leases are found missing later, or expire.
         evaluator.leave().await.ok();
+        let Some(Err(status)) = ended else { return tenant };
+        tracing::debug!(%status, "an evaluator starts again");
         ops.stopping.run_until_cancelled(sleep(PAUSE)).await;
     }
 }
 
 pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    spawn_blocking(work).await.map_err(|_| Status::internal("the server met a bug; its log has the details"))?
+    bulk::spawn(work).await.map_err(|_| Status::internal("the server met a bug; its log has the details"))?
 }
 
 impl Evaluator {
-    async fn serve(&self, noticed: mpsc::UnboundedReceiver<Notice>) -> Result<Infallible> {
-        self.ops.store.attach(Tenant::default(), self.id, Vec::new(), self.notices.clone()).await?;
+    async fn serve(&self, noticed: mpsc::UnboundedReceiver<Notice>) -> Result<()> {
+        self.ops.store.attach(self.tenant.clone(), self.id, Vec::new(), self.notices.clone()).await?;
         tokio::select! {
-            failed = self.stay_present() => failed,
-            failed = self.work(noticed) => failed,
+            failed = self.stay_present() => failed.map(|never| match never {}),
+            ended = self.work(noticed) => ended,
         }
     }
 
@@ -66,7 +100,7 @@ impl Evaluator {
         let store = &self.ops.store;
         let subject: Principal = "service/evaluator".parse().expect("a valid principal");
         loop {
-            store.heartbeat(&Tenant::default(), self.id, &subject, &[Queue::Server]).await?;
+            store.heartbeat(&self.tenant, self.id, &subject, &[Queue::Server]).await?;
             let capacity = Capacity { slots: SLOTS, queues: vec![Queue::Server], ..Capacity::default() };
             store.offer(self.id, self.notices.clone(), capacity).await?;
             sleep(store.settings.lease / 3).await;
@@ -79,18 +113,19 @@ impl Evaluator {
         }
     }
 
-    async fn work(&self, mut noticed: mpsc::UnboundedReceiver<Notice>) -> Result<Infallible> {
+    async fn work(&self, mut noticed: mpsc::UnboundedReceiver<Notice>) -> Result<()> {
         let mut running = FuturesUnordered::new();
         loop {
             tokio::select! {
                 Some(answered) = running.next() => answered?,
-                Some(notice) = noticed.recv() => match notice {
-                    Notice::Assign(brief) => {
+                notice = timeout(IDLE, noticed.recv()) => match notice {
+                    Ok(Some(Notice::Assign(brief))) => {
                         lock(&self.held).insert(brief.id);
                         running.push(self.answer(brief.into()));
                     }
-                    Notice::Ack { work, .. } => drop(lock(&self.held).remove(&work)),
-                    Notice::Failed(error) => return Err(error.into()),
+                    Ok(Some(Notice::Ack { work, .. })) => drop(lock(&self.held).remove(&work)),
+                    Ok(Some(Notice::Failed(error))) => return Err(error.into()),
+                    Err(_) if running.is_empty() => return Ok(()),
                     // An evaluation is short, so a cancelled one runs to its end and is refused.
                     _ => {}
                 },
@@ -110,6 +145,8 @@ impl Evaluator {
     }
 
     async fn evaluate(&self, brief: Arc<Brief>) -> Result<(Outcome, Attachments)> {
+        let is_large = brief.outputs.values().map(view::output_bytes).sum::<u64>() > LARGE_BYTES;
+        let _alone = if is_large { Some(self.large.lock().await) } else { None };
         if brief.step == Step::Evaluate && brief.task.is_some() {
             return prepare::gather(&self.ops, &brief).await;
         }

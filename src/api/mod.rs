@@ -12,6 +12,7 @@ mod ops;
 mod prepare;
 mod server;
 mod services;
+mod shares;
 mod tls;
 mod triggers;
 mod upkeep;
@@ -20,8 +21,9 @@ mod view;
 pub use headers::Headers;
 pub use ops::{Choices, Conversation, Inspection, Ops, SESSION_LIFETIME, Said};
 pub use server::{Options, Server, Serving};
+pub use shares::{Limits, Resource};
 pub use tls::Tls;
 pub use upkeep::Storage;
 pub use view::finding::status_word as finding_status_word;
 
-pub use crate::store::Retention;
+pub use crate::store::{Retention, Turns};

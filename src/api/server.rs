@@ -28,11 +28,13 @@ use tonic::{
 };
 
 use super::{
-    Storage, Tls, evaluator,
+    Limits, Storage, Tls, evaluator,
     front::Front,
     http,
     ops::{Ops, settings::Seeds},
-    services, triggers,
+    services,
+    shares::Shares,
+    triggers,
 };
 use crate::{
     auth::{Authenticate, Key},
@@ -60,6 +62,7 @@ pub struct Serving {
     /// Without a final slash.
     pub public_url: Option<String>,
     pub retention: Retention,
+    pub limits: Limits,
     /// Those whose scripts may call by gRPC-Web.
     pub origins: Vec<String>,
     pub metrics: Option<SocketAddr>,
@@ -72,6 +75,7 @@ impl Default for Serving {
             tls: None,
             public_url: None,
             retention: Retention::default(),
+            limits: Limits::default(),
             origins: Vec::new(),
             metrics: None,
         }
@@ -107,7 +111,7 @@ impl Server {
     /// Opens the store and binds the port. Connections to it wait until [`open`](Self::open).
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let seeds = Arc::new(Seeds::from_environment()?);
-        let (Storage { location, key_file }, Serving { listen, tls, public_url, retention, origins, metrics }) =
+        let (Storage { location, key_file }, Serving { listen, tls, public_url, retention, limits, origins, metrics }) =
             (options.storage, options.serving);
         let bind = |address: SocketAddr| {
             let listener = TcpIncoming::bind(address).map_err(|error| {
@@ -141,6 +145,7 @@ impl Server {
             tasks: TaskTracker::new(),
             masks: Default::default(),
             attempts: Default::default(),
+            shares: Shares::new(limits),
             seeds,
         };
 

@@ -46,7 +46,7 @@ pub fn memory(Meant(value, _): Meant<serde_json::Value>) -> Result<u64, String> 
     valid.ok_or_else(|| "must be a size of at least 1 MiB, such as \"512MiB\" or \"8GiB\"".into())
 }
 
-fn size(text: &str) -> Option<u64> {
+pub fn size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let unit: u64 = match unit.to_lowercase().as_str() {
         "m" | "mi" | "mib" => 1 << 20,

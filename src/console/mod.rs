@@ -52,7 +52,10 @@ pub fn router(ops: Ops) -> Router {
         .fallback(visit::not_found)
         .layer(from_fn_with_state(ops.clone(), visit::admit));
     signed_in
-        .route("/sign-in", get(sign_in::show).post(sign_in::enter))
+        .route(
+            "/sign-in",
+            get(sign_in::show).post(sign_in::enter).layer(from_fn_with_state(ops.clone(), visit::admit_stranger)),
+        )
         .route("/assets/{name}", get(assets::serve))
         .layer(from_fn(session::protect))
         .with_state(ops)

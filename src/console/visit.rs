@@ -1,5 +1,7 @@
 //! A request of someone who is signed in, from its cookie to its frame.
 
+use std::future::ready;
+
 use axum::{
     extract::{FromRequestParts, Request, State},
     middleware::Next,
@@ -16,7 +18,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    api::Ops,
+    api::{Ops, Resource},
     auth::{Caller, Need, permit},
 };
 
@@ -50,14 +52,41 @@ fn accepts(headers: &HeaderMap, kind: &str) -> bool {
     headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(kind.as_bytes()))
 }
 
-pub async fn admit(State(ops): State<Ops>, mut request: Request, next: Next) -> Response {
+pub async fn admit(State(ops): State<Ops>, request: Request, next: Next) -> Response {
     let session = Session::of(request.uri(), request.headers());
-    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-    if is_read && accepts(request.headers(), "text/event-stream") {
-        return live::stream(ops, session, request.into_parts().0, next);
-    }
+    let caller = ops.caller_of_session(&session.secret).await;
+    let (shares, known) = (ops.shares.clone(), caller.as_ref().ok().cloned());
+    let served = if is_read(&request) && accepts(request.headers(), "text/event-stream") {
+        let stream = |request: Request| ready(live::stream(ops, session, request.into_parts().0, next));
+        shares.serve(known.as_ref(), Resource::Streams, request, stream).await
+    } else {
+        shares
+            .serve(known.as_ref(), Resource::Calls, request, |request| answer(ops, session, caller, request, next))
+            .await
+    };
+    served.unwrap_or_else(|refusal| Failure(refusal).into_response())
+}
+
+/// For those who have yet to sign in.
+pub async fn admit_stranger(State(ops): State<Ops>, request: Request, next: Next) -> Response {
+    let served = ops.shares.serve(None, Resource::Calls, request, |request| next.run(request));
+    served.await.unwrap_or_else(|refusal| Failure(refusal).into_response())
+}
+
+fn is_read(request: &Request) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+async fn answer(
+    ops: Ops,
+    session: Session,
+    caller: Result<Caller, Status>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let is_read = is_read(&request);
     let is_visit = is_read && accepts(request.headers(), "text/html");
-    let visit = match ops.caller_of_session(&session.secret).await {
+    let visit = match caller {
         Ok(caller) => Visit { ops, caller },
         Err(refusal) if is_visit && refusal.code() == Code::Unauthenticated => {
             let here = request.uri().path_and_query().map_or("/", |here| here.as_str());

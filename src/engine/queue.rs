@@ -127,7 +127,7 @@ impl Run {
     pub fn waiting_in(&self, index: NodeIndex) -> Option<(Tenant, Queue)> {
         let leasable = self.status == Status::Running && self.nodes[index].work.as_ref()?.state == WorkState::Queued;
         let queue = leasable.then(|| self.queue(index))??;
-        Some((if queue == Queue::Server { Tenant::default() } else { self.origin.tenant.clone() }, queue))
+        Some((self.origin.tenant.clone(), queue))
     }
 
     /// The node's place in any queue: a job keeps it from turn to turn, so older jobs finish first.

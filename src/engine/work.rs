@@ -53,6 +53,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether the server does it itself.
+    pub fn is_evaluation(self) -> bool {
+        matches!(self, Self::Guard | Self::Prepare | Self::Evaluate)
+    }
+
     /// How often it is tried when its worker is lost, or its failure may pass. Accepted work has been paid for, so its
     /// delivery outlasts a forge's outage of about twenty minutes.
     pub fn max_tries(self) -> u32 {

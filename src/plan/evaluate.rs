@@ -11,7 +11,7 @@ use super::{
     loops::params::{Transform, TransformOperation},
     merge,
 };
-use crate::types::{NodeId, RunId, limits};
+use crate::types::{NodeId, RunId, limits, tally::Tally};
 
 /// One of the nodes that [`Node::reads`] lists.
 #[derive(Debug, Clone)]
@@ -231,8 +231,10 @@ impl Evaluation<'_> {
         nodes: BTreeSet<NodeIndex>,
         sources: Option<&[NodeIndex]>,
     ) -> std::result::Result<Bindings<'_>, String> {
-        let parse = |node, json| {
-            serde_json::from_str::<Value>(json)
+        let mut tally = Tally::default();
+        let mut parse = |node, json: &str| {
+            tally
+                .parse::<Value>(json)
                 .map_err(|error| format!("the output of `{}` cannot be used: {error}", self.id(node)))
         };
         let mission = json!({"id": self.run, "goal": self.plan.description});

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     proto::rules::{MAX_VIOLATIONS, Violation},
-    types::{limits, text},
+    types::{limits, tally::TooMany, text},
 };
 
 #[derive(Debug)]
@@ -99,6 +99,15 @@ pub fn kind_of(value: &Value) -> &'static str {
 
 pub fn too_large() -> String {
     format!("the definition is over the limit of {} MiB", limits::DEFINITION_BYTES / limits::MIB)
+}
+
+pub fn too_many(limit: &TooMany) -> String {
+    format!("the definition is too large: {limit}")
+}
+
+pub fn too_many_nodes(format: impl std::fmt::Display) -> Flaw {
+    let message = format!("the {format} is over the limit of {} nodes", limits::NODES);
+    Flaw::new("nodes", message, format!("split it into several {format}s"))
 }
 
 pub fn too_deep() -> String {

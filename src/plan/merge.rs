@@ -2,24 +2,31 @@
 
 use serde_json::{Number, Value, map::Entry, value::RawValue};
 
+use crate::types::{bulk, limits, tally::Tally};
+
 /// Lists are concatenated, and any other value is appended. Values are copied as they are written.
 pub fn concat(sources: &[&str]) -> serde_json::Result<String> {
-    let mut items: Vec<&RawValue> = Vec::new();
+    let mut all = String::from("[");
     for source in sources {
-        if source.trim_start().starts_with('[') {
-            items.extend(serde_json::from_str::<Vec<&RawValue>>(source)?);
-        } else {
-            items.push(serde_json::from_str(source)?);
-        }
+        let items: Vec<&RawValue> = match source.trim_start().starts_with('[') {
+            true => {
+                if source.len() > limits::MIB {
+                    bulk::enter();
+                }
+                serde_json::from_str(source)?
+            }
+            false => vec![serde_json::from_str(source)?],
+        };
+        items.into_iter().for_each(|item| all.extend([if all.len() > 1 { "," } else { "" }, item.get()]));
     }
-    serde_json::to_string(&items)
+    Ok(all + "]")
 }
 
 /// A deep merge: maps merge, lists concatenate, numbers add, and otherwise the later value wins.
 pub fn reduce(sources: &[&str]) -> serde_json::Result<String> {
-    let mut merged = Value::Null;
+    let (mut merged, mut tally) = (Value::Null, Tally::default());
     for source in sources {
-        merge(&mut merged, serde_json::from_str(source)?)?;
+        merge(&mut merged, tally.parse(source)?)?;
     }
     Ok(merged.to_string())
 }

@@ -5,6 +5,7 @@ use prost_reflect::{DeserializeOptions, DynamicMessage, MessageDescriptor};
 use serde::de::Error;
 
 use super::DESCRIPTORS;
+use crate::types::tally::Tally;
 
 fn descriptor<M: Name>() -> MessageDescriptor {
     DESCRIPTORS.get_message_by_name(&M::full_name()).expect("every generated message has a descriptor")
@@ -19,6 +20,7 @@ pub fn encode<M: Name>(message: &M) -> serde_json::Result<Vec<u8>> {
 
 /// Takes either spelling of a name, and ignores unknown ones.
 pub fn decode<M: Name + Default>(json: &str) -> serde_json::Result<M> {
+    Tally::default().add_json(json.as_bytes()).map_err(serde_json::Error::custom)?;
     let (mut reader, options) =
         (serde_json::Deserializer::from_str(json), DeserializeOptions::new().deny_unknown_fields(false));
     let dynamic = DynamicMessage::deserialize_with_options(descriptor::<M>(), &mut reader, &options)?;

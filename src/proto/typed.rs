@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::gibson::common::v1::{TypedArray, TypedMap, TypedValue, typed_value::Kind};
+use crate::types::tally;
 
 pub fn of(value: Value) -> TypedValue {
     let kind = match value {
@@ -27,7 +28,7 @@ pub fn of(value: Value) -> TypedValue {
 pub fn of_text(json: &str) -> TypedValue {
     // Readers stop at 100 messages, and a level of JSON takes three.
     const LEVELS: usize = 28;
-    of(serde_json::from_str(json).ok().filter(|value| height(value) <= LEVELS).unwrap_or_else(|| json.into()))
+    of(tally::parse(json).ok().filter(|value| height(value) <= LEVELS).unwrap_or_else(|| json.into()))
 }
 
 /// How many arrays and objects deep it is.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, TransactionTrait};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -68,7 +68,8 @@ impl Store {
         };
         let checked = Instant::now();
         let newer = catalog::Entity::find().filter(catalog::Column::Tenant.eq(&**tenant));
-        for row in newer.filter(catalog::Column::Revision.gt(catalog.revision)).all(self.reader()).await? {
+        // It takes no turn, since the whole tenant waits for it.
+        for row in newer.filter(catalog::Column::Revision.gt(catalog.revision)).all(&self.database.reader).await? {
             let catalog = Arc::make_mut(&mut catalog);
             catalog.read(&row.kind, row.key, row.body.as_deref())?;
             catalog.revision = catalog.revision.max(row.revision);

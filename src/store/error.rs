@@ -6,6 +6,9 @@ use crate::engine::Refusal;
 /// The SQLSTATE with which a former primary refuses a write.
 const READ_ONLY: &str = "25006";
 
+/// A full disk: PostgreSQL's SQLSTATE, and SQLite's codes for the database and for the index of its log.
+const DISK_FULL: [&str; 3] = ["53100", "13", "4874"];
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -49,6 +52,9 @@ impl Error {
         // SQLSTATE classes: 40 is a rolled-back transaction; 22, 23 and 54 are bad or oversized values.
         match code.get(..2).filter(|_| code.len() == 5) {
             _ if answer.is_unique_violation() => Self::Conflict,
+            _ if DISK_FULL.contains(&&*code) => {
+                Self::Unavailable(format!("its disk is full, and work goes on by itself once there is room ({answer})"))
+            }
             Some("40") => Self::Conflict,
             Some("22" | "23" | "54") => Self::Rejected(answer.to_string()),
             _ => Self::Unavailable(answer.to_string()),

@@ -45,11 +45,13 @@ mod sweep;
 mod tallies;
 mod transcripts;
 mod triggers;
+mod turns;
 mod waiting;
 mod wake;
 mod workers;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -76,7 +78,7 @@ pub use queries::{JobFilter, RunFilter, RunSummary};
 pub use reading::JobEvent;
 pub use relay::Listener;
 pub use retention::Retention;
-use sea_orm::DatabaseConnection;
+
 pub use sealed::{Sealed, forget_served_key, sealed_in};
 pub use search::{Names, RunSearch};
 pub use sessions::SessionKey;
@@ -86,11 +88,12 @@ use tokio::{
 };
 pub use transcripts::{Speaker, Spoken, TranscriptRow};
 pub use triggers::{AppliedLoop, DEFAULT_ZONE};
+pub use turns::Turns;
 pub use waiting::Onlooker;
 pub use wake::Subscription;
 pub use workers::Member;
 
-use crate::types::Timestamp;
+use crate::types::{Tenant, Timestamp};
 
 /// Senders wait once this many messages are ahead of them.
 const INBOX: usize = 4_096;
@@ -108,6 +111,8 @@ pub struct Settings {
 pub struct Store {
     pub settings: Settings,
     database: dialect::Database,
+    reader: turns::Pool,
+    writer: turns::Pool,
     clock: clock::Clock,
     writable: watch::Sender<bool>,
     plans: plans::Plans,
@@ -118,6 +123,7 @@ pub struct Store {
     wake: Arc<wake::Wake>,
     relay: relay::Relay,
     claimers: claims::Claimers,
+    evaluated: watch::Sender<BTreeSet<Tenant>>,
     bells: firings::Bells,
     desks: transcripts::Desks,
     metrics: OnceLock<metrics::Metrics>,
@@ -135,6 +141,8 @@ impl Store {
         let store = Arc::new(Self {
             settings,
             clock: clock::Clock::new(database.now().await?),
+            reader: turns::Pool::reading(&database.reader),
+            writer: turns::Pool::writing(&database.writer),
             database,
             writable: watch::Sender::new(true),
             plans: Mutex::default(),
@@ -145,6 +153,7 @@ impl Store {
             wake: Arc::default(),
             relay: relay::Relay::default(),
             claimers: claims::Claimers::default(),
+            evaluated: watch::Sender::default(),
             bells: firings::Bells::default(),
             desks: Default::default(),
             metrics: OnceLock::new(),
@@ -179,12 +188,21 @@ impl Store {
         self.writable.subscribe()
     }
 
-    fn reader(&self) -> &DatabaseConnection {
-        &self.database.reader
+    /// The tenants that have had work for the server itself. Whoever stops serving one takes it out.
+    pub fn evaluated_tenants(&self) -> &watch::Sender<BTreeSet<Tenant>> {
+        &self.evaluated
     }
 
-    fn writer(&self) -> &DatabaseConnection {
-        &self.database.writer
+    fn ask_for_evaluator(&self, tenant: &Tenant) {
+        self.evaluated.send_if_modified(|tenants| !tenants.contains(tenant) && tenants.insert(tenant.clone()));
+    }
+
+    fn reader(&self) -> &turns::Pool {
+        &self.reader
+    }
+
+    fn writer(&self) -> &turns::Pool {
+        &self.writer
     }
 }
 

@@ -22,6 +22,7 @@ use crate::{
 
 impl Store {
     pub(super) async fn sweep(&self) -> Result<()> {
+        self.find_tenants_to_evaluate().await?;
         self.abandon_jobs_of_deleted_banks().await?;
         self.unseat_jobs_of_absent_members().await?;
         // A restart or an outage silences every worker, and must fail nothing.
@@ -33,6 +34,16 @@ impl Store {
             self.fail_unserved_work(now).await?;
             self.forget_outsiders(now).await?;
         }
+        Ok(())
+    }
+
+    /// For work that another replica, or an earlier server, has queued.
+    async fn find_tenants_to_evaluate(&self) -> Result<()> {
+        let queued = work::Entity::find().filter(work::Column::Queue.is_not_null());
+        let queued = queued.filter(work::Column::Queue.eq(Queue::Server.to_string()));
+        let tenants = queued.select_only().column(work::Column::Tenant).distinct().into_tuple::<String>();
+        let tenants = tenants.all(self.reader()).await?;
+        tenants.iter().filter_map(|tenant| tenant.parse().ok()).for_each(|tenant| self.ask_for_evaluator(&tenant));
         Ok(())
     }
 
@@ -105,7 +116,11 @@ impl Store {
         let lanes = overdue.clone().select_only().columns([work::Column::Tenant, work::Column::Queue]).distinct();
         for (tenant, name) in lanes.into_tuple::<(String, String)>().all(self.reader()).await? {
             let serves = |row: &worker::Model| row.tenant == tenant && row.queues.split(' ').any(|queue| queue == name);
-            let Some(queue) = name.parse::<Queue>().ok().filter(|_| !remembered.iter().any(serves)) else { continue };
+            let Some(queue) =
+                name.parse::<Queue>().ok().filter(|queue| *queue != Queue::Server && !remembered.iter().any(serves))
+            else {
+                continue;
+            };
             let rows = overdue.clone().filter(work::Column::Tenant.eq(tenant)).filter(work::Column::Queue.eq(name));
             let failures = rows.limit(PAGE).all(self.reader()).await?.into_iter().filter_map(|row| {
                 Some((RunId(row.run), Command::Unserved { node: row.node.parse().ok()?, queue: queue.clone() }))

@@ -20,7 +20,7 @@ fn last_fence(text: &str) -> Option<&str> {
 
 /// The JSON in `reply`, which may stand in a code fence, if it fits `schema`.
 pub fn fitted(reply: &str, schema: &Value) -> Result<Value, String> {
-    let read = |text: &str| serde_json::from_str::<Value>(unfenced(text));
+    let read = |text: &str| super::tally::parse::<Value>(unfenced(text));
     let value = read(reply).or_else(|error| last_fence(reply).map_or(Err(error), read));
     let value: Value = value.map_err(|error| format!("the reply is not JSON ({error}): {}", text::line(reply, 200)))?;
     let validator =

@@ -8,6 +8,11 @@ pub const MIB: usize = 1 << 20;
 
 /// A mission, after its YAML aliases are expanded.
 pub const DEFINITION_BYTES: usize = 8 * MIB;
+/// In a definition, and in one request or all the JSON that one step reads. [`tally`](super::tally) counts them.
+pub const DEFINITION_VALUES: usize = 1_000_000;
+pub const VALUES: usize = 2_000_000;
+/// Fewer, since several deliveries are looked at together.
+pub const WEBHOOK_VALUES: usize = 250_000;
 pub const NODES: usize = 20_000;
 pub const NESTING: usize = 32;
 /// A node's output, a report, a reply, or a message to an agent.

@@ -5,6 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use aho_corasick::{AhoCorasick, BuildError};
 use serde_json::Value;
 
+use super::tally::{self, Tally};
+
 /// Anything shorter occurs by chance in nearly every text.
 const SHORTEST: usize = 4;
 const MASK: &[u8] = b"***";
@@ -99,9 +101,25 @@ impl Mask {
         if self.is_empty() || !spelt_out && !json.contains('\\') {
             return json;
         }
+        if Tally::default().add_json(json.as_bytes()).is_err() {
+            return self.text(self.each_string(&json));
+        }
         let Ok(value) = serde_json::from_str::<Value>(&json) else { return self.text(json) };
         let masked = self.value(value.clone());
         if spelt_out || masked != value { masked.to_string() } else { json }
+    }
+
+    /// For JSON that is too large to build.
+    fn each_string(&self, json: &str) -> String {
+        let (mut masked, mut copied) = (String::new(), 0);
+        for string in tally::strings(json) {
+            let text = serde_json::from_str::<String>(&json[string.clone()]).unwrap_or_default();
+            if self.find(text.as_bytes()).is_some() {
+                masked.extend([&json[copied..string.start], Value::from(self.text(text)).to_string().as_str()]);
+                copied = string.end;
+            }
+        }
+        masked + &json[copied..]
     }
 
     pub fn value(&self, value: Value) -> Value {
@@ -139,5 +157,6 @@ mod tests {
         assert_eq!(mask.json(r#"{"a": "\u0070ä\"s/s"}"#.into()), r#"{"a":"***"}"#);
         let untouched = r#"{"n": 123456789012345678901234567890, "s": "\n"}"#;
         assert_eq!(mask.json(untouched.into()), untouched);
+        assert_eq!(mask.each_string(r#"["\\", "\u0070ä\"s/s", 1]"#), r#"["\\", "***", 1]"#);
     }
 }

@@ -2,6 +2,7 @@
 
 mod amounts;
 pub mod answer;
+pub mod bulk;
 mod ids;
 pub mod limits;
 mod mask;
@@ -11,6 +12,7 @@ pub mod repository;
 mod schedule;
 pub mod service;
 pub mod setting;
+pub mod tally;
 pub mod text;
 mod ticket;
 mod time;

@@ -26,6 +26,8 @@ use crate::{
     types::limits::{MIB, REQUEST_BYTES},
 };
 
+const ROOM_WAIT: Duration = Duration::from_secs(2);
+
 pub struct Attempt {
     pub shared: Arc<Shared>,
     /// Without its `work`.
@@ -64,6 +66,11 @@ pub async fn run(shared: Arc<Shared>, assignment: Assignment, cancel: Cancellati
 
 async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: CancellationToken) -> Result<Outcome> {
     let work = assignment.work.take().context("this worker does not know this kind of work; upgrade it")?;
+    let needs_disk = !matches!(work, Work::Completion(_) | Work::Service(_));
+    if needs_disk && shared.folders.is_full() {
+        let reason = format!("room on its worker's disk, which is full ({})", shared.folders.path().display());
+        return Ok(Outcome::Postponed(Postponed { wait: ROOM_WAIT.try_into().ok(), reason }));
+    }
     let secrets = assignment.secrets.iter().map(|(name, value)| (format!("the secret `{name}`"), &value[..]));
     let connectors = assignment.connectors.iter();
     let tokens =
@@ -107,6 +114,12 @@ async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: Cancel
     };
     Ok(match ended {
         None => Outcome::Interrupted(Interrupted {}),
+        Some(ended) if needs_disk && lacked_room(&attempt, &ended) => {
+            let cause = ended.err().map(|error| format!(": {error:#}")).unwrap_or_default();
+            let message =
+                format!("a disk is full (the worker's folder is {}){cause}", attempt.shared.folders.path().display());
+            Outcome::Failure(Failure { message: attempt.secrets.mask(message.as_bytes()), retryable: true })
+        }
         Some(Ok(outcome)) => outcome,
         Some(Err(ref error)) if let Some(Halt::Quota(wait)) = error.downcast_ref() => Outcome::Postponed(wait.clone()),
         Some(Err(error)) => match error.downcast_ref() {
@@ -119,6 +132,16 @@ async fn perform(shared: Arc<Shared>, mut assignment: Assignment, cancel: Cancel
             }),
         },
     })
+}
+
+/// Then a failure, or a check's verdict, says nothing about the work. What filled the disk may be gone already.
+fn lacked_room(attempt: &Attempt, ended: &Result<Outcome>) -> bool {
+    let is_full = || attempt.shared.folders.is_full();
+    match ended {
+        Ok(Outcome::Node(node)) => !node.error.is_empty() && is_full(),
+        Ok(outcome) => matches!(outcome, Outcome::Verification(_)) && is_full(),
+        Err(error) => is_full() || format!("{error:#}").contains("No space left on device"),
+    }
 }
 
 fn may_pass(cause: &(dyn std::error::Error + 'static)) -> bool {

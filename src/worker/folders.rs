@@ -16,11 +16,17 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use crate::{git::Remote, types::WorkerId};
+use crate::{
+    git::Remote,
+    types::{WorkerId, limits::MIB},
+};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 /// How long an unused mirror is kept for the next run.
 const MIRROR_LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// With less free, a disk counts as full.
+const LEAST_ROOM: u64 = MIB as u64;
 
 pub struct Folders {
     workers: PathBuf,
@@ -54,6 +60,18 @@ impl Folders {
             next: AtomicU64::new(0),
             removals: TaskTracker::new(),
         })
+    }
+
+    /// Some file systems report no size, or no count of files.
+    pub fn is_full(&self) -> bool {
+        rustix::fs::statvfs(&self.workers).is_ok_and(|disk| {
+            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM
+                || disk.f_files > 0 && disk.f_favail == 0
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.workers
     }
 
     pub fn scratch(&self) -> io::Result<Scratch> {

@@ -15,8 +15,8 @@ use crate::{
     api::{ops::Ops, triggers::signature::Delivery},
     auth::HttpRefusal,
     plan::loops::params::Trigger,
-    store::{Cause, Firing},
-    types::{Tenant, limits::MIB},
+    store::{Cause, Firing, Turns},
+    types::{Tenant, limits::MIB, tally::TooMany},
 };
 
 pub const PATH: &str = "/hooks/{tenant}/{*name}";
@@ -60,18 +60,33 @@ pub async fn receive(
         return Err(if has_webhook { unsigned() } else { unknown() }.into());
     }
 
-    let (payload, mut is_new) = (delivery.payload(), false);
-    if signed.iter().any(|(_, scheme)| *scheme == "slack") && payload["type"] == "url_verification" {
-        return Ok(payload["challenge"].as_str().unwrap_or_default().to_owned().into_response());
+    // Only what is stored is kept of the payload, which is many times the size of its text.
+    let (mask, mut is_new) = (ops.mask(&tenant).await?, false);
+    let (headers, body, schemes) =
+        (headers.clone(), body.clone(), Vec::from_iter(signed.iter().map(|(_, scheme)| scheme.to_string())));
+    let (challenge, names, json) = Turns::compute(move || {
+        let delivery = Delivery { headers: &headers, body: &body };
+        let payload = delivery.payload()?;
+        let is_challenge = schemes.iter().any(|scheme| scheme == "slack") && payload["type"] == "url_verification";
+        let challenge = is_challenge.then(|| payload["challenge"].as_str().unwrap_or_default().to_owned());
+        let names = Vec::from_iter(
+            schemes.iter().map(|scheme| (delivery.id(scheme, &payload), delivery.event(scheme, &payload))),
+        );
+        Ok::<_, TooMany>((challenge, names, mask.value(payload).to_string()))
+    })
+    .await
+    .map_err(|error| Status::internal(error.to_string()))?
+    .map_err(|error| Status::invalid_argument(format!("the body cannot be read: {error}")))?;
+    if let Some(challenge) = challenge {
+        return Ok(challenge.into_response());
     }
-    let json = ops.mask(&tenant).await?.value(payload.clone()).to_string();
-    for (node, scheme) in signed {
+    for ((node, _), (id, event)) in signed.into_iter().zip(names) {
         if store.count_firings(&tenant, &name, node, store.now() - Duration::from_mins(1)).await? >= PER_MINUTE {
             let message = format!("a webhook takes at most {PER_MINUTE} deliveries a minute\n");
             return Ok((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "60")], message).into_response());
         }
-        let cause = Cause::Webhook { event: delivery.event(scheme, &payload), json: json.clone() };
-        let firing = Firing::of_trigger((&tenant, &name, node), &delivery.id(scheme, &payload), cause, store.now());
+        let cause = Cause::Webhook { event, json: json.clone() };
+        let firing = Firing::of_trigger((&tenant, &name, node), &id, cause, store.now());
         is_new |= store.add_firing(firing).await?;
     }
     let answer = if is_new { (StatusCode::ACCEPTED, "stored\n") } else { (StatusCode::OK, "stored before\n") };

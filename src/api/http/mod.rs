@@ -11,12 +11,13 @@ pub mod metrics;
 
 use axum::{
     Router,
+    middleware::from_fn_with_state,
     routing::{get, post},
 };
 use http::HeaderMap;
 use tonic::{Status, service::Routes};
 
-use super::{health, ops::Ops};
+use super::{health, ops::Ops, shares};
 use crate::auth::{DISCOVERY_PATH, REGISTER_PATH, refusal};
 
 pub fn beside(grpc: Routes, ops: &Ops) -> Routes {
@@ -30,5 +31,6 @@ pub fn beside(grpc: Routes, ops: &Ops) -> Routes {
         .route(jobs::PATH, get(jobs::show))
         .with_state(ops.clone());
     let unknown = async |headers: HeaderMap| refusal(&headers, Status::unimplemented("Muster does not serve this"));
-    Routes::from(grpc.into_axum_router().merge(routes).fallback(unknown)).prepare()
+    let within_shares = from_fn_with_state(ops.shares.clone(), shares::admit);
+    Routes::from(grpc.into_axum_router().merge(routes).layer(within_shares).fallback(unknown)).prepare()
 }

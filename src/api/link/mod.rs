@@ -41,7 +41,7 @@ use crate::{
     auth::{Caller, Need, permit},
     engine::{Outcome, Release},
     proto::muster::{self, link_request::Message as Inbound, link_response::Message as Outbound},
-    store::{Attachments, Notice, Notices, lock},
+    store::{Attachments, Notice, Notices, Turns, lock},
     types::{BankId, MemberId, WorkId},
 };
 
@@ -81,12 +81,12 @@ impl Ops {
         permit(caller, Need::Worker)?;
         let (outbox, outbound) = mpsc::channel(OUTBOX);
         let (ops, caller) = (self.clone(), caller.clone());
-        self.tasks.spawn(async move {
+        self.tasks.spawn(Turns::passed_to(async move {
             if let Err(status) = Link::serve(ops, caller, inbound, outbox.clone()).await {
                 tracing::debug!(%status, "a worker's link ended");
                 timeout(Duration::from_secs(1), outbox.send(Err(status))).await.ok();
             }
-        });
+        }));
         Ok(Box::pin(ReceiverStream::new(outbound)))
     }
 }
@@ -195,8 +195,10 @@ impl Link {
     }
 
     async fn send(&self, message: Outbound) -> Result<()> {
-        let sent = self.outbox.send(Ok(muster::LinkResponse { message: Some(message) })).await;
-        sent.map_err(|_| Status::unavailable("the worker has hung up"))
+        let response = Ok(muster::LinkResponse { message: Some(message) });
+        // Notices pile up meanwhile, so the wait has an end.
+        let sent = self.outbox.send_timeout(response, self.ops.store.settings.lease).await;
+        sent.map_err(|_| Status::unavailable("the worker has hung up, or read nothing for a whole lease"))
     }
 }
 

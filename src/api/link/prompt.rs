@@ -11,7 +11,7 @@ use crate::{
     engine::{self, Brief, Job, Judgement, Pause, Step, Task},
     plan::{self, FillError, JobSpec, JsonTemplate, NodeIndex, NodeKind, Scope, Template},
     store::Store,
-    types::{CommitId, JobId, Name, limits},
+    types::{CommitId, JobId, Name, limits, tally::Tally},
 };
 
 /// A brief, with the outputs that it names read from the store.
@@ -109,10 +109,11 @@ impl<'a> Prompt<'a> {
         nodes: Vec<NodeIndex>,
         fill: impl FnOnce(&Scope<'_>) -> std::result::Result<T, FillError>,
     ) -> Result<T> {
+        let mut tally = Tally::default();
         let parsed = nodes.into_iter().filter_map(|node| Some((node, self.outputs.get(&node)?))).map(|(node, json)| {
             let id = &self.brief.plan.nodes[node].id;
             let unusable = |error| Status::failed_precondition(format!("the output of `{id}` cannot be used: {error}"));
-            Ok((node, serde_json::from_str(json).map_err(unusable)?))
+            Ok((node, tally.parse(json.as_bytes()).map_err(unusable)?))
         });
         let outputs = parsed.collect::<Result<_>>()?;
         let scope = Scope::new(&self.brief.origin.variables, &outputs);

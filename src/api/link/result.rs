@@ -15,7 +15,7 @@ use crate::{
         work_result::Outcome as Reported,
     },
     store::{self, Attachments, Store},
-    types::{Mask, RunId, Score, limits, text},
+    types::{Mask, RunId, Score, limits, tally, text},
 };
 
 const ERROR_CHARS: usize = 16_384;
@@ -32,7 +32,7 @@ struct ReportShape {
 #[derive(Deserialize)]
 struct WithFindings<'a> {
     #[serde(borrow)]
-    findings: Vec<&'a RawValue>,
+    findings: &'a RawValue,
 }
 
 /// Secrets are masked in every text. It fails only if the store cannot be asked about an uploaded part.
@@ -138,13 +138,16 @@ impl Reader<'_> {
     fn output(&mut self, json: String) -> Result<Outcome> {
         check_output(&json)?;
         let listed = json.trim_start().starts_with('{').then(|| serde_json::from_str::<WithFindings<'_>>(&json).ok());
-        let listed = listed.flatten().map(|output| output.findings).unwrap_or_default();
+        let listed = listed.flatten().map(|output| output.findings.get()).filter(|listed| listed.starts_with('['));
+        let listed: Vec<Value> = listed
+            .map_or(Ok(Vec::new()), tally::parse)
+            .map_err(|error| format!("the output's findings cannot be read: {error}"))?;
         if listed.len() > limits::FINDINGS {
             return Err(format!("the output has more than the limit of {} findings", limits::FINDINGS).into());
         }
         let mut found = Vec::new();
         for item in listed {
-            let (new, summary) = finding::new(serde_json::from_str::<Value>(item.get())?);
+            let (new, summary) = finding::new(item);
             self.attachments.findings.push(new);
             found.push(summary);
         }

@@ -33,7 +33,9 @@ impl Link {
             Params::Sink(mut sink) => {
                 sink.body = match (sink.body, &prompt.upstream().collect::<Vec<_>>()[..]) {
                     (Some(body), _) => Some(body),
-                    (None, [(_, only)]) => Some(serde_json::from_str::<Value>(only).map_err(unreadable)?),
+                    (None, [(_, only)]) => {
+                        Some(crate::types::tally::parse::<Value>(only.as_bytes()).map_err(unreadable)?)
+                    }
                     (None, []) if sink.operation == SinkOperation::CreateIssue => None,
                     (None, _) => return Err(Status::failed_precondition("it needs a `body`, or exactly one input")),
                 };

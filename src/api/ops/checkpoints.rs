@@ -15,6 +15,7 @@ use crate::{
     auth::{Caller, Need, Scope, permit},
     engine::{Blob, NodeState, Step},
     proto::muster,
+    store::Turns,
     types::{
         Role, RunId, WorkId,
         limits::{CHECKPOINT_BYTES, CHUNK_BYTES},
@@ -99,7 +100,7 @@ impl Ops {
         }
         // In a task of its own, so that the chunks are discarded even when the worker hangs up.
         let store = self.store.clone();
-        let stored = self.tasks.spawn(async move {
+        let stored = self.tasks.spawn(Turns::passed_to(async move {
             let mut blob = Blob { id: Uuid::now_v7(), size: 0 };
             let (mut data, mut chunk) = (Some(first.data), 0);
             let written = async {
@@ -122,7 +123,7 @@ impl Ops {
                 store.discard_upload(work.run, blob.id).await.ok();
             }
             written.map(|()| blob)
-        });
+        }));
         let blob = stored.await.map_err(|error| Status::internal(error.to_string()))??;
         Ok(muster::UploadResponse { part: Some(view::part(blob)) })
     }

@@ -18,7 +18,7 @@ use crate::{
         muster,
         rules::Violation,
     },
-    store::{Catalog, Mission},
+    store::{Catalog, Mission, Turns},
     types::{DefinitionId, Role, limits},
 };
 
@@ -80,7 +80,7 @@ fn within_limit(what: &str, bytes: usize) -> Result<()> {
 impl Ops {
     /// Off the threads that serve requests, since a large definition takes a while. It is handed back.
     pub(super) async fn compile(&self, definition: MissionDefinition) -> Result<(MissionDefinition, Compiled)> {
-        let compiled = tokio::task::spawn_blocking(move || {
+        let compiled = Turns::compute(move || {
             let compiled = plan::compile(&definition);
             (definition, compiled)
         });

@@ -34,7 +34,7 @@ use crate::{
         typed,
     },
     store::Bank,
-    types::{Component, ComponentKind, JobId},
+    types::{Component, ComponentKind, JobId, tally},
 };
 
 /// A task as `ComponentService` has it.
@@ -154,12 +154,12 @@ impl Ops {
     ) -> Result<component::DelegateToAgentResponse> {
         accept(caller, Need::Component, &request)?;
         let agent = Component { kind: ComponentKind::Agent, name: parse("agent_name", &request.agent_name)? };
-        let task: JsonTask = serde_json::from_slice(&request.task_json).map_err(|error| invalid("task_json", error))?;
+        let task: JsonTask = tally::parse(&request.task_json).map_err(|error| invalid("task_json", error))?;
         let wait = self.wait_of(caller, &request.work_id, deadline(&headers, None)).await?;
         let called = self.call_agent(caller, &wait, agent, task.into()).await?;
         let mut result = json!({"Status": "success", "Output": null, "Findings": called.finding_ids, "Metadata": {}});
         match called.output {
-            Ok(json) => result["Output"] = serde_json::from_str(&json).unwrap_or(Value::String(json)),
+            Ok(json) => result["Output"] = tally::parse(&json).unwrap_or(Value::String(json)),
             Err((cause, message)) => {
                 let (status, code) = codes(cause);
                 result["Status"] = status.as_str_name().trim_start_matches("RESULT_STATUS_").to_lowercase().into();

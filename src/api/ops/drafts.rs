@@ -13,6 +13,7 @@ use crate::{
     engine::Queue,
     plan::{self, Draft},
     proto::{gibson::mission::v1::mission_node::Config, rules::Violation},
+    store::Turns,
     types::Component,
 };
 
@@ -31,7 +32,7 @@ impl Ops {
     /// The draft, and all that the tenant has against it. Its jobs are checked even if it does not compile.
     pub async fn examine_draft(&self, caller: &Caller, source: String) -> Result<(Draft, Vec<Violation>)> {
         permit(caller, READER)?;
-        let draft = tokio::task::spawn_blocking(move || plan::draft(&source)).await;
+        let draft = Turns::compute(move || plan::draft(&source)).await;
         let draft = draft.map_err(|error| Status::internal(error.to_string()))?;
         let catalog = self.store.catalog(&caller.tenant).await?;
         let mut admission = Admission::new(caller, &catalog)?;

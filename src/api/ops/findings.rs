@@ -12,7 +12,7 @@ use crate::{
     engine::{Command, JobCommand, Run},
     proto::gibson::{common::v1::ErrorCode, component::v1 as component, harness::v1 as harness},
     store::Attachments,
-    types::{JobId, MemberId, Tenant, WorkId, limits::MIB},
+    types::{JobId, MemberId, Tenant, WorkId, limits::MIB, tally},
 };
 
 const FINDING_BYTES: usize = MIB;
@@ -44,7 +44,7 @@ impl Ops {
         request: component::SubmitFindingRequest,
     ) -> Result<component::SubmitFindingResponse> {
         accept(caller, Need::Component, &request)?;
-        let given: Value = serde_json::from_slice(&request.finding).map_err(|error| invalid("finding", error))?;
+        let given: Value = tally::parse(&request.finding).map_err(|error| invalid("finding", error))?;
         if !given.is_object() {
             return Err(invalid("finding", "must be a JSON object"));
         }

@@ -61,7 +61,10 @@ pub use self::{
     drafts::Choices,
     inspection::Inspection,
 };
-use super::error::{Result, invalid, violations};
+use super::{
+    error::{Result, invalid, violations},
+    shares::Shares,
+};
 use crate::{
     auth::{Caller, Key, Need, permit},
     proto::rules,
@@ -90,6 +93,7 @@ pub struct Ops {
     pub masks: masks::Masks,
     pub attempts: metering::Attempts,
     pub seeds: Arc<settings::Seeds>,
+    pub shares: Arc<Shares>,
 }
 
 /// The start of every operation.

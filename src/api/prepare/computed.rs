@@ -16,7 +16,10 @@ use crate::{
         },
     },
     store::Attachments,
-    types::limits::{MIB, OUTPUT_BYTES},
+    types::{
+        limits::{MIB, OUTPUT_BYTES},
+        tally::Tally,
+    },
 };
 
 pub enum Filled {
@@ -46,8 +49,9 @@ pub fn fill(
     let NodeKind::Loop(node) = &plan.nodes[written].kind else {
         return Err(Status::internal("this is no Loop's node"));
     };
-    let parse = |what: &str, json: &str| {
-        serde_json::from_str::<Value>(json).map_err(|error| unusable(format!("{what} cannot be used: {error}")))
+    let mut tally = Tally::default();
+    let mut parse = |what: &str, json: &str| {
+        tally.parse::<Value>(json).map_err(|error| unusable(format!("{what} cannot be used: {error}")))
     };
     let outputs = inputs.iter().filter_map(|(&from, input)| Some((from, input.output.as_deref()?)));
     let outputs =

@@ -7,7 +7,7 @@ use crate::{
     api::{error::Result, ops::Ops, view},
     engine::Run,
     store::{Cause, Happening},
-    types::{Tenant, TicketId, limits::OUTPUT_BYTES},
+    types::{Tenant, TicketId, limits::OUTPUT_BYTES, tally},
 };
 
 fn gone() -> Status {
@@ -15,8 +15,7 @@ fn gone() -> Status {
 }
 
 fn parsed(json: &str) -> Result<Value> {
-    serde_json::from_str(json)
-        .map_err(|error| Status::failed_precondition(format!("an output cannot be used: {error}")))
+    tally::parse(json).map_err(|error| Status::failed_precondition(format!("an output cannot be used: {error}")))
 }
 
 /// With the name of the event, if it has one.

@@ -6,7 +6,10 @@ use http::HeaderMap;
 use serde_json::Value;
 use sha2::Sha256;
 
-use crate::types::Timestamp;
+use crate::types::{
+    Timestamp,
+    tally::{Tally, TooMany},
+};
 
 /// How far a signed time may be from ours.
 const TOLERANCE_SECONDS: u64 = 5 * 60;
@@ -89,14 +92,19 @@ impl Delivery<'_> {
     }
 
     /// JSON; or a form, whose `payload` may be the JSON; or else text.
-    pub fn payload(&self) -> Value {
-        let is_form = self.header("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
-        serde_json::from_slice(self.body).unwrap_or_else(|_| {
-            if !is_form {
-                return String::from_utf8_lossy(self.body).into();
-            }
-            let form: Value = url::form_urlencoded::parse(self.body).collect();
-            form["payload"].as_str().and_then(|json| serde_json::from_str(json).ok()).unwrap_or(form)
-        })
+    pub fn payload(&self) -> Result<Value, TooMany> {
+        let mut tally = Tally::of_webhook();
+        tally.add_json(self.body)?;
+        if let Ok(json) = serde_json::from_slice(self.body) {
+            return Ok(json);
+        }
+        if !self.header("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded")) {
+            return Ok(String::from_utf8_lossy(self.body).into());
+        }
+        tally.add(url::form_urlencoded::parse(self.body).count())?;
+        let form: Value = url::form_urlencoded::parse(self.body).collect();
+        let json = form["payload"].as_str().unwrap_or_default();
+        tally.add_json(json.as_bytes())?;
+        Ok(serde_json::from_str(json).unwrap_or(form))
     }
 }

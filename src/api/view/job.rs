@@ -91,7 +91,7 @@ pub async fn goal_of(store: &Arc<Store>, run: &Run, index: NodeIndex, planned: &
     let mut outputs = BTreeMap::new();
     for node in planned.goal.nodes() {
         let Some(output) = run.output(node) else { continue };
-        let output = serde_json::from_str::<Value>(&output_json(store, run.id, &output).await?);
+        let output = crate::types::tally::parse::<Value>(output_json(store, run.id, &output).await?.as_bytes());
         outputs.extend(output.ok().map(|output| (node, output)));
     }
     Ok(planned.goal.fill(&Scope::new(&run.origin.variables, &outputs)).ok())

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    api::{Retention, Serving, Tls},
+    api::{Limits, Retention, Serving, Tls},
     cli::{
         exit::{self, usage},
         observe::Logging,
@@ -20,7 +20,8 @@ use crate::{
         settings::{self, Settings},
         signals::{self, Signals},
     },
-    config::Config,
+    config::{self, Config},
+    types::limits::{MIB, REQUEST_BYTES},
 };
 
 /// How often a worker looks for the server of its data folder, which may come back on another port.
@@ -58,6 +59,15 @@ pub struct Serve {
     /// Delete audit records of this age [default: never]
     #[arg(long, env = "MUSTER_KEEP_AUDIT", value_name = "TIME", value_parser = age)]
     keep_audit: Option<Duration>,
+    /// How many calls one tenant may have in flight
+    #[arg(long, env = "MUSTER_MAX_CALLS", value_name = "N", default_value_t = Limits::default().calls, value_parser = at_least_one)]
+    max_calls: usize,
+    /// How many streams one tenant may have open
+    #[arg(long, env = "MUSTER_MAX_STREAMS", value_name = "N", default_value_t = Limits::default().streams, value_parser = at_least_one)]
+    max_streams: usize,
+    /// How much memory one tenant's requests in flight may take [default: 256MiB]
+    #[arg(long, env = "MUSTER_MAX_REQUEST_MEMORY", value_name = "SIZE", value_parser = request_memory)]
+    max_request_memory: Option<usize>,
     /// Where to serve Prometheus metrics, with no token and no TLS [default: nowhere]
     #[arg(long, env = "MUSTER_METRICS_LISTEN", value_name = "HOST:PORT", value_parser = address)]
     metrics_listen: Option<SocketAddr>,
@@ -91,6 +101,18 @@ fn public_url(text: &str) -> Result<String, String> {
     url.and_then(origin).ok_or_else(|| "expected a URL with no path, such as https://muster.example.com".into())
 }
 
+fn at_least_one(text: &str) -> Result<usize, String> {
+    text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "expected a whole number from 1".into())
+}
+
+/// With less, a worker could never hand in the largest result.
+fn request_memory(text: &str) -> Result<usize, String> {
+    const LEAST: usize = 2 * REQUEST_BYTES;
+    let bytes =
+        config::values::size(text).and_then(|bytes| usize::try_from(bytes).ok()).filter(|bytes| *bytes >= LEAST);
+    bytes.ok_or_else(|| format!("expected a size of at least {}MiB, such as 1GiB", LEAST / MIB))
+}
+
 fn age(text: &str) -> Result<Duration, String> {
     let age = Some(settings::duration(text)?).filter(|age| *age >= Retention::SHORTEST);
     age.ok_or_else(|| format!("it must be at least {}", humantime::format_duration(Retention::SHORTEST)))
@@ -122,7 +144,9 @@ impl Serve {
             )));
         }
         let retention = Retention { runs: self.keep_runs, blobs: self.keep_blobs, audit: self.keep_audit };
+        let request_bytes = self.max_request_memory.unwrap_or(Limits::default().request_bytes);
         Ok(Serving {
+            limits: Limits { calls: self.max_calls, streams: self.max_streams, request_bytes },
             listen: self.listen,
             tls,
             public_url: self.public_url.clone(),

@@ -29,6 +29,7 @@ use super::{
     visit::Visit,
 };
 use crate::{
+    api::Turns,
     auth::Need,
     proto::{
         gibson::{daemon::v1::GetMissionDefinitionRequest, mission::v1::MissionDefinition},
@@ -93,7 +94,7 @@ pub async fn act(visit: Visit, Json(request): Json<Request>) -> Result<Response>
         Edit::Select(node) => selected = *node,
         Edit::Check | Edit::Save | Edit::Run => {}
         change => {
-            let mut document = Document::read(&source).map_err(Status::invalid_argument)?;
+            let mut document = read(source).await?.map_err(Status::invalid_argument)?;
             selected = change.apply(&mut document, selected, &value).map_err(Status::invalid_argument)?;
             source = document.write();
         }
@@ -119,10 +120,14 @@ pub async fn act(visit: Visit, Json(request): Json<Request>) -> Result<Response>
     Ok(Html(Markup::into_string(builder.show())).into_response())
 }
 
+async fn read(source: String) -> Result<std::result::Result<Document, String>> {
+    Ok(Turns::compute(move || Document::read(&source)).await.map_err(|error| Status::internal(error.to_string()))?)
+}
+
 async fn examine(visit: &Visit, source: String, mut variables: BTreeMap<String, String>) -> Result<Builder> {
     let Visit { ops, caller } = visit;
     let (draft, unmet) = ops.examine_draft(caller, source.clone()).await?;
-    let document = Document::read(&source).ok();
+    let document = read(source.clone()).await?.ok();
     if let Some(plan) = &draft.plan {
         variables =
             plan.variables.iter().map(|name| (name.clone(), variables.remove(name).unwrap_or_default())).collect();

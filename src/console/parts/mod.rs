@@ -142,7 +142,7 @@ pub fn json_block(json: &str) -> Markup {
 
 /// As it is, unless it is JSON.
 fn indented(json: &str) -> String {
-    let value = serde_json::from_str::<serde_json::Value>(json).ok();
+    let value = crate::types::tally::parse::<serde_json::Value>(json).ok();
     match value {
         Some(serde_json::Value::String(text)) => text,
         Some(value) => format!("{value:#}"),

@@ -25,7 +25,7 @@ use crate::{
         },
     },
     proto::{gibson::mission::v1::MissionDefinition, typed::height},
-    types::{Money, limits},
+    types::{Money, limits, tally::Tally},
 };
 
 /// Leaves room in a node id for the position of an item.
@@ -33,8 +33,15 @@ const ID_BYTES: usize = 200;
 
 pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     let refuse = |message: String, hint: &str| Report::from_iter([Flaw::new("loop_json", message, hint)]);
-    let json: Value = serde_json::from_str(&definition.loop_json)
-        .map_err(|error| refuse(format!("is not JSON: {error}"), SEE_DOCS))?;
+    let counted = Tally::of_definition().add_json(definition.loop_json.as_bytes());
+    counted.map_err(|error| refuse(flaw::too_many(&error), flaw::SHRINK))?;
+    let json: Value = serde_json::from_str(&definition.loop_json).map_err(|error| match error.to_string() {
+        error if error.starts_with("recursion limit") => refuse(flaw::too_deep(), flaw::FLATTEN),
+        error => refuse(format!("is not JSON: {error}"), SEE_DOCS),
+    })?;
+    if json["nodes"].as_array().map_or(0, Vec::len) > limits::NODES {
+        return Err(Report::from_iter([flaw::too_many_nodes("Loop")]));
+    }
     if height(&json) > limits::NESTING {
         return Err(refuse(flaw::too_deep(), flaw::FLATTEN));
     }

@@ -36,10 +36,13 @@ use super::{
 };
 use crate::{
     proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules},
-    types::{Name, limits},
+    types::{Name, bulk, limits, tally::Tally},
 };
 
 const SEE_DOCS: &str = "docs/missions.md describes each field";
+
+/// Nodes and edges that take some 10 MiB to check.
+const LARGE: usize = 5_000;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 enum Format {
@@ -57,6 +60,9 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     }
     let mut flaws = Report::new();
     let outline = Outline::of_mission(definition, &mut flaws).map_err(|flaw| Report::from_iter([flaw]))?;
+    if definition.edges.len() + outline.nodes.len() > LARGE {
+        bulk::enter();
+    }
     let edges =
         definition.edges.iter().map(|edge| Arrow { from: &edge.from, to: &edge.to, condition: &edge.condition });
     let graph = Graph::new(edges, &outline, &mut flaws);
@@ -95,6 +101,8 @@ struct Compiler<'a> {
     /// Whether the text being compiled may use `item`.
     has_item: bool,
     has_goal: bool,
+    /// In the JSON that tools' inputs hold as text.
+    values: Tally,
 }
 
 impl<'a> Compiler<'a> {
@@ -112,6 +120,7 @@ impl<'a> Compiler<'a> {
             constraints: MissionConstraints::default(),
             has_item: false,
             has_goal: false,
+            values: Tally::of_definition(),
         }
     }
 

@@ -66,8 +66,7 @@ impl<'a> Outline<'a> {
     fn add(&mut self, declared: Declared<'a>, depth: usize, flaws: &mut Report<Flaw>) -> Result<(), Flaw> {
         let (place, path, node) = (self.nodes.len(), declared.path.clone(), declared.node);
         if place == limits::NODES {
-            let message = format!("the {} is over the limit of {} nodes", self.format, limits::NODES);
-            return Err(Flaw::new("nodes", message, format!("split it into several {}s", self.format)));
+            return Err(flaw::too_many_nodes(self.format));
         }
         if depth > limits::NESTING {
             return Err(Flaw::new(path, flaw::too_deep(), flaw::FLATTEN));

@@ -88,7 +88,12 @@ impl Compiler<'_> {
             field
         };
         let entry = |(key, written): (&String, &String)| {
-            let parsed = written.trim_start().starts_with(['[', '{']).then(|| serde_json::from_str(written));
+            let is_json = written.trim_start().starts_with(['[', '{']);
+            if is_json && let Err(error) = self.values.add_json(written.as_bytes()) {
+                self.flaw(field(key), flaw::too_many(&error), flaw::SHRINK);
+                return (key.clone(), Value::Null);
+            }
+            let parsed = is_json.then(|| serde_json::from_str(written));
             let value = match parsed {
                 Some(Ok(value)) if height(&value) <= limits::NESTING => value,
                 None => written.as_str().into(),

@@ -21,14 +21,23 @@ use cel::{
 use regex_syntax::hir::{Hir, HirKind};
 
 use super::{operands, run::ENVIRONMENT};
-use crate::types::limits::MIB;
+use crate::types::{bulk, limits::MIB};
 
 pub const ITERATIONS: u64 = 1_000_000;
-pub const TIME: Duration = Duration::from_secs(5);
+/// Of the processor, so that a busy machine fails nothing.
+pub const TIME: Duration = Duration::from_secs(1);
 /// All that one evaluation may copy or search, and so a bound on its memory.
 pub const BYTES: usize = 256 * MIB;
 /// What a value takes besides its text.
 pub const VALUE_BYTES: usize = 48;
+/// What a list or a map takes besides.
+const COLLECTION_BYTES: usize = 96;
+/// Past this, an evaluation waits until no other is as large.
+const BULK_BYTES: usize = 16 * MIB;
+/// Reading a pattern cannot be interrupted, and takes up to 20 KiB for each class in it.
+const PATTERN_BYTES: usize = 4096;
+/// Likewise some milliseconds for each class that is to match either case.
+const CASELESS_CLASSES: usize = 32;
 
 /// What each item of a list adds to those limits, up to a time of `LIST_TIME`.
 const ITEM_BYTES: usize = 64 * 1024;
@@ -54,7 +63,10 @@ pub struct Meter(Arc<AtomicUsize>);
 
 impl Meter {
     pub fn add(&self, bytes: usize) -> Result<(), ExecutionError> {
-        self.0.fetch_add(bytes, Relaxed);
+        let before = self.0.fetch_add(bytes, Relaxed);
+        if before <= BULK_BYTES && before + bytes > BULK_BYTES && !self.is_spent() {
+            bulk::enter();
+        }
         if self.is_spent() { Err(ExecutionError::Interrupted) } else { Ok(()) }
     }
 
@@ -82,6 +94,7 @@ impl Meter {
         let matches: Function = Box::new(move |call| {
             let args = std::mem::take(&mut call.args);
             let text = |position: usize| Some(args.get(position)?.downcast_ref::<CelString>()?.inner());
+            text(1).map(check_pattern).transpose().map_err(|cause| ExecutionError::function_error("matches", cause))?;
             if let Some((text, Ok(pattern))) = text(0).zip(text(1).map(regex_syntax::parse)) {
                 meter.add((states(&pattern).saturating_mul(text.len()) / 2).min(BYTES + 1))?;
             }
@@ -123,6 +136,18 @@ pub fn instrument(expr: &mut Expr) {
     }
 }
 
+fn check_pattern(pattern: &str) -> Result<(), String> {
+    if pattern.len() > PATTERN_BYTES {
+        return Err(format!("its pattern is over the limit of {PATTERN_BYTES} bytes"));
+    }
+    let mut flags = pattern.split("(?").skip(1).flat_map(|rest| rest.chars().take_while(char::is_ascii_alphabetic));
+    let classes: usize = ["[", "\\p", "\\P"].iter().map(|start| pattern.matches(start).count()).sum();
+    if classes > CASELESS_CLASSES && flags.any(|flag| flag == 'i') {
+        return Err(format!("with (?i), its pattern is over the limit of {CASELESS_CLASSES} classes"));
+    }
+    Ok(())
+}
+
 /// With its counted repetitions written out.
 fn states(pattern: &Hir) -> usize {
     let own = pattern.kind().subs().iter().map(states).fold(1, usize::saturating_add);
@@ -139,9 +164,10 @@ fn weight(value: &dyn Val) -> usize {
     } else if let Some(bytes) = value.downcast_ref::<CelBytes>() {
         bytes.inner().len()
     } else if let Some(list) = value.downcast_ref::<CelList>() {
-        list.inner().iter().map(|item| weight(item.as_ref())).sum()
+        COLLECTION_BYTES + list.inner().iter().map(|item| weight(item.as_ref())).sum::<usize>()
     } else if let Some(map) = value.downcast_ref::<CelMap>() {
-        map.inner().iter().map(|(key, item)| weight(key.inner()) + weight(item.as_ref())).sum()
+        COLLECTION_BYTES
+            + map.inner().iter().map(|(key, item)| weight(key.inner()) + weight(item.as_ref())).sum::<usize>()
     } else if let Some(optional) = value.downcast_ref::<cel::common::types::CelOptional>() {
         optional.option().map_or(0, weight)
     } else {

@@ -13,10 +13,10 @@ use cel::{
 pub use run::{Bindings, NodeView};
 
 use super::flaw::too_deep;
-use crate::types::{limits, text};
+use crate::types::{bulk, limits, text};
 
-/// The parser recurses, with frames so large that 32 levels overflow an ordinary thread.
-const STACK_BYTES: usize = 256 * limits::MIB;
+/// The parser recurses, with frames so large that 32 levels take 5 MiB in a debug build.
+const STACK_BYTES: usize = 32 * limits::MIB;
 
 /// Use it only inside [`on_large_stack`].
 pub struct Expression(IdedExpr);
@@ -32,8 +32,9 @@ pub struct Reads {
 
 /// Runs `work` on a thread of its own, and turns a panic into an error.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    let claim = bulk::Claim::current();
     thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || claim.covering(work));
         thread.map_err(|error| error.to_string())?.join().map_err(|_| "the CEL library failed".to_owned())
     })
 }

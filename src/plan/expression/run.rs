@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -50,7 +53,7 @@ type Entries<'v> = HashMap<CelMapKey<'v>, Box<dyn Val + 'v>>;
 impl Expression {
     pub fn run(mut self, bindings: &Bindings<'_>) -> Result<Value, String> {
         cost::instrument(&mut self.0.expr);
-        let budget = Budget::new(cost::TIME);
+        let budget = Budget::new();
         let must_stop = || budget.is_over();
         let mut context = budget.checked(bindings.context(&budget.meter))?;
         context.set_interrupt(&must_stop);
@@ -65,13 +68,14 @@ impl Expression {
         mut each: impl FnMut(&Value, Value) -> Result<(), String>,
     ) -> Result<(), String> {
         cost::instrument(&mut self.0.expr);
-        let budget = Budget::new(cost::time_for(items.len()));
+        let budget = Budget::new();
         let must_stop = || budget.is_over();
         let mut context = budget.checked(bindings.context(&budget.meter))?;
         context.set_interrupt(&must_stop);
         let bound = budget.meter.spent();
         for (position, item) in items.iter().enumerate() {
             budget.meter.start_item(bound);
+            budget.items.store(position, Relaxed);
             let result = value(item, &budget.meter).and_then(|item| {
                 let mut inner = context.new_inner_scope();
                 inner.add_variable_as_val("item", item);
@@ -86,17 +90,39 @@ impl Expression {
 
 struct Budget {
     meter: Meter,
-    time: Duration,
+    /// Those of a list that are done. Each has added to the time.
+    items: AtomicUsize,
     started: Instant,
+    worked_before: Duration,
+    /// In microseconds, how long the thread is known to have waited.
+    waited: AtomicU64,
 }
 
 impl Budget {
-    fn new(time: Duration) -> Self {
-        Self { meter: Meter::default(), time, started: Instant::now() }
+    fn new() -> Self {
+        Self {
+            meter: Meter::default(),
+            items: AtomicUsize::new(0),
+            started: Instant::now(),
+            worked_before: worked(),
+            waited: AtomicU64::new(0),
+        }
+    }
+
+    fn time(&self) -> Duration {
+        cost::time_for(self.items.load(Relaxed))
     }
 
     fn is_over(&self) -> bool {
-        self.meter.is_spent() || self.started.elapsed() > self.time
+        // The wall clock is much the cheaper to ask.
+        if self.started.elapsed() > self.time() + Duration::from_micros(self.waited.load(Relaxed)) {
+            let worked = worked() - self.worked_before;
+            if worked > self.time() {
+                return true;
+            }
+            self.waited.store(self.started.elapsed().saturating_sub(worked).as_micros() as u64, Relaxed);
+        }
+        self.meter.is_spent()
     }
 
     fn checked<T>(&self, result: Result<T, ExecutionError>) -> Result<T, String> {
@@ -104,11 +130,21 @@ impl Budget {
         match result {
             _ if self.meter.is_spent() => Err(over(format!("{} MiB of values copied or searched", cost::BYTES / MIB))),
             Ok(value) => Ok(value),
-            Err(ExecutionError::Interrupted) => Err(over(humantime::format_duration(self.time).to_string())),
+            Err(ExecutionError::Interrupted) => {
+                Err(over(format!("{} of processor time", humantime::format_duration(self.time()))))
+            }
             Err(ExecutionError::IterationBudgetExceeded { limit }) => Err(over(format!("{limit} iterations"))),
             Err(error) => Err(text::line(&error.to_string(), 300)),
         }
     }
+}
+
+/// The processor time of this thread.
+fn worked() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it only writes to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 impl Bindings<'_> {

@@ -22,7 +22,10 @@ use super::{
     Problem,
     flaw::{self, Flaw, Report, quoted},
 };
-use crate::proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules::MAX_VIOLATIONS};
+use crate::{
+    proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules::MAX_VIOLATIONS},
+    types::limits,
+};
 
 /// A file that could be read, at least in part.
 pub struct File {
@@ -36,7 +39,12 @@ pub fn read(source: &str, stem: &str) -> Result<(MissionDefinition, File), Vec<P
     if tree.entries().is_none() {
         return Err(refuse(tree.line, "this is not a mission or a Loop", "each is a map with `nodes`"));
     }
-    if looped::is_loop(&tree) {
+    let is_loop = looped::is_loop(&tree);
+    // Before they are decoded, since even an empty one is large.
+    if tree.get("nodes").map_or(0, count_nodes) > limits::NODES {
+        return Err(vec![locate(&tree, &flaw::too_many_nodes(if is_loop { "Loop" } else { "mission" }))]);
+    }
+    if is_loop {
         return Ok((looped::definition(&tree, stem), File { tree, decoder: Decoder::new(problems) }));
     }
 
@@ -48,6 +56,19 @@ pub fn read(source: &str, stem: &str) -> Result<(MissionDefinition, File), Vec<P
         node.id.clone_from(key);
     }
     Ok((definition, File { tree, decoder }))
+}
+
+/// With their sub-nodes.
+fn count_nodes(nodes: &Tree) -> usize {
+    let with_sub_nodes = |node: &Tree| {
+        let config = node.get("parallel_config").or_else(|| node.get("parallelConfig"));
+        1 + config.and_then(|config| config.get("sub_nodes").or_else(|| config.get("subNodes"))).map_or(0, count_nodes)
+    };
+    match &nodes.content {
+        Content::List(items) => items.iter().map(with_sub_nodes).sum(),
+        Content::Map(entries) => entries.values().map(|entry| with_sub_nodes(&entry.value)).sum(),
+        _ => 0,
+    }
 }
 
 impl File {

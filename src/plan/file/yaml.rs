@@ -10,7 +10,10 @@ use crate::{
         Problem,
         flaw::{self, Report, quoted},
     },
-    types::limits,
+    types::{
+        limits,
+        tally::{COLLECTION, Tally},
+    },
 };
 
 /// The document, and the problems that did not stop it from being read.
@@ -23,6 +26,8 @@ pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
         parser: Parser::new_from_str(source.trim_start_matches('\u{feff}')),
         anchors: HashMap::new(),
         expanded_bytes: source.len(),
+        values: Tally::of_definition(),
+        aliased: (0, 1),
         problems: Report::new(),
     };
     let mut document = None;
@@ -30,7 +35,7 @@ pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
         match builder.next()? {
             (Event::StreamEnd { .. }, _) => break,
             (event, line) if event.is_node() => {
-                let tree = builder.value(event, line, 0)?.tree;
+                let tree = builder.value(event, line, 0, false)?.tree;
                 if !tree.is_null() && document.replace(tree).is_some() {
                     return Err(Problem::new(
                         line,
@@ -42,6 +47,7 @@ pub fn parse(source: &str) -> Result<(Tree, Report<Problem>), Problem> {
             _ => {}
         }
     }
+    builder.count(builder.aliased.0, builder.aliased.1)?;
     let empty = || Problem::new(1, "the file is empty", "a mission needs `name` and `nodes`");
     Ok((document.ok_or_else(empty)?, builder.problems))
 }
@@ -69,6 +75,7 @@ struct Measured {
     tree: Tree,
     bytes: usize,
     height: usize,
+    values: usize,
 }
 
 struct Builder<'a> {
@@ -76,6 +83,9 @@ struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Measured>,
     expanded_bytes: usize,
+    values: Tally,
+    /// The values that aliases stand for, and the line of the last. They cost nothing yet, so they are counted last.
+    aliased: (usize, u64),
     problems: Report<Problem>,
 }
 
@@ -87,13 +97,24 @@ impl<'a> Builder<'a> {
         };
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, span.start.line() as u64)),
+            Some(Err(error)) if error.info().starts_with("recursion limit") => {
+                Err(Problem::new(error.marker().line().max(1) as u64, flaw::too_deep(), flaw::FLATTEN))
+            }
             Some(Err(error)) => Err(invalid(error.marker().line(), &error.info())),
             None => Err(invalid(1, "it ends early")),
         }
     }
 
+    fn values_so_far(&self) -> usize {
+        self.values.counted() + self.aliased.0
+    }
+
+    fn count(&mut self, values: usize, line: u64) -> Result<(), Problem> {
+        self.values.add(values).map_err(|error| Problem::new(line, flaw::too_many(&error), flaw::SHRINK))
+    }
+
     /// Reads the value that `event` starts, inside `depth` collections.
-    fn value(&mut self, event: Event<'a>, line: u64, depth: usize) -> Result<Measured, Problem> {
+    fn value(&mut self, event: Event<'a>, line: u64, depth: usize, is_key: bool) -> Result<Measured, Problem> {
         let too_deep = || Problem::new(line, flaw::too_deep(), flaw::FLATTEN);
         if let Some(anchor) = event.alias_id() {
             let inside = || Problem::new(line, "this alias is inside its own anchor", "write the value out");
@@ -102,6 +123,7 @@ impl<'a> Builder<'a> {
             if self.expanded_bytes > limits::DEFINITION_BYTES {
                 return Err(Problem::new(line, format!("with its aliases, {}", flaw::too_large()), flaw::SHRINK));
             }
+            self.aliased = (self.aliased.0 + target.values, line);
             return if depth + target.height > limits::NESTING { Err(too_deep()) } else { Ok(target) };
         }
         if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
@@ -115,7 +137,8 @@ impl<'a> Builder<'a> {
                     true if matches!(text, "" | "~" | "null" | "Null" | "NULL") => Content::Null,
                     plain => Content::Scalar { text: text.into(), plain },
                 };
-                Measured { tree: Tree { line, content }, bytes: text.len() + 1, height: 0 }
+                self.count(usize::from(!is_key), line)?;
+                Measured { tree: Tree { line, content }, bytes: text.len() + 1, height: 0, values: 1 }
             }
             None if depth == limits::NESTING => return Err(too_deep()),
             None => self.collection(matches!(event, Event::MappingStart { .. }), line, depth + 1)?,
@@ -128,18 +151,20 @@ impl<'a> Builder<'a> {
 
     fn collection(&mut self, is_map: bool, line: u64, depth: usize) -> Result<Measured, Problem> {
         let (mut items, mut bytes, mut height) = (Vec::new(), 2, 1);
+        let before = self.values_so_far();
+        self.count(COLLECTION, line)?;
         loop {
             let (event, line) = self.next()?;
             if matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. }) {
                 break;
             }
-            let item = self.value(event, line, depth)?;
+            let item = self.value(event, line, depth, is_map && items.len() % 2 == 0)?;
             bytes += item.bytes;
             height = height.max(item.height + 1);
             items.push(item.tree);
         }
         let content = if is_map { Content::Map(Rc::new(self.entries(items)?)) } else { Content::List(Rc::new(items)) };
-        Ok(Measured { tree: Tree { line, content }, bytes, height })
+        Ok(Measured { tree: Tree { line, content }, bytes, height, values: self.values_so_far() - before })
     }
 
     /// `items` alternates keys and values.

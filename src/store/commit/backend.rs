@@ -78,6 +78,13 @@ impl Backend for Stored {
     }
 
     fn committed(&self, run: &Run, changes: &Changes) {
+        if changes
+            .work
+            .iter()
+            .any(|&index| run.nodes[index].work.as_ref().is_some_and(|work| work.step.is_evaluation()))
+        {
+            self.store.ask_for_evaluator(&run.origin.tenant);
+        }
         self.store.claimers.wake(changes.work.iter().filter_map(|&index| run.waiting_in(index)));
         self.store.metrics.get().inspect(|metrics| metrics.committed(changes));
         telemetry::record(changes.spans.iter().map(|span| spans::describe(run, span)));

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{Capacity, Notice, Notices, dispatch::Update};
 use crate::{
     engine::{Command, CommandId, Holder, Origin, Outcome, Release, Run},
     plan::Plan,
-    store::{Attachments, Error, Result, Store},
+    store::{Attachments, Error, Result, Store, Turns},
     types::{RunId, Tenant, Timestamp, WorkId, WorkerId},
 };
 
@@ -39,6 +39,8 @@ pub struct Request {
     /// When it was first in a batch that failed, and that may have been stored all the same.
     pub first_tried: Option<Timestamp>,
     reply: Reply,
+    /// Its tenant's place in the loop's queue.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "nearly all are commands, and a request is boxed already")]
@@ -58,7 +60,7 @@ enum Reply {
 impl Request {
     pub fn new(run: RunId, tenant: Option<Tenant>, id: Option<CommandId>, action: Action) -> Self {
         let attachments = Attachments::default();
-        Self { run, tenant, id, action, attachments, first_tried: None, reply: Reply::Nobody }
+        Self { run, tenant, id, action, attachments, first_tried: None, reply: Reply::Nobody, turn: None }
     }
 
     pub fn result(
@@ -247,6 +249,10 @@ impl Store {
     }
 
     async fn send(&self, message: impl Into<Message>) -> Result<()> {
-        self.inbox.send(message.into()).await.map_err(|_| Error::stopping())
+        let mut message = message.into();
+        if let Message::Request(request) = &mut message {
+            request.turn = Turns::for_command(request.attachments.bytes()).await;
+        }
+        self.inbox.send(message).await.map_err(|_| Error::stopping())
     }
 }

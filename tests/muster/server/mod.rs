@@ -20,6 +20,7 @@ mod methods;
 mod missions;
 mod models;
 mod outsiders;
+mod overload;
 mod permissions;
 mod replicas;
 mod results;

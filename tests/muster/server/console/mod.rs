@@ -1,6 +1,7 @@
 //! The console over plain HTTP, and gRPC-Web.
 
 mod builder;
+mod limits;
 mod pages;
 mod sessions;
 mod web;

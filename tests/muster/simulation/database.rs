@@ -57,7 +57,7 @@ impl World {
         let next = |run| database.runs.get(&RunId(run)).map_or(1, |run| run.seq as i64 + 1);
         assert!(rows.events.iter().all(|row| row.seq <= next(row.run)), "a commit follows one that was never stored");
         if rows.events.iter().any(|row| row.seq != next(row.run)) {
-            witness.seen.insert("two replicas collided".to_owned());
+            witness.saw("two replicas collided");
             return Err(Error::Conflict);
         }
         for row in &rows.events {
@@ -139,6 +139,8 @@ impl Backend for Connection {
             let world = &mut *self.world.borrow_mut();
             if world.fault("a commit was lost", 15) {
                 lost()
+            } else if world.fault("the database rejected a commit", 3) {
+                Err(Error::Rejected("a value is too large".to_owned()))
             } else if world.fault("a commit's answer was lost", 25) {
                 world.commit(rows).and(lost())
             } else if world.fault("a commit was stored after its sender gave up", 15) {

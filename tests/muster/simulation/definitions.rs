@@ -21,26 +21,32 @@ fn inputs(world: &mut World, node: usize) -> Vec<String> {
 
 pub fn job_node() -> Value {
     let repository = json!({"connector": "git", "project": "api", "deliverable": "PUSH_BRANCH"});
-    json!({"type": "JOB", "timeout": "2h", "job_config": {"bank": "bank", "max_passes": MAX_PASSES,
+    json!({"type": "JOB", "timeout": "20m", "job_config": {"bank": "bank", "max_passes": MAX_PASSES,
         "job": {"goal": "Fix it.", "repositories": [repository], "constraints": {"max_turns": 8}},
         "acceptance": {"verifier_component": CHECKS[0], "passing_score": 0.5}}})
 }
 
 fn mission(world: &mut World) -> Value {
-    let nodes = (0..world.rng.usize(1..7)).map(|n| {
-        let inputs = inputs(world, n);
+    let (count, mut edges) = (world.rng.usize(1..7), Vec::new());
+    let nodes = (0..count).map(|n| {
+        let (id, inputs) = (format!("n{n}"), inputs(world, n));
         let mut node = match world.rng.u32(..10) {
             0..2 if !inputs.is_empty() => json!({"type": "JOIN", "join_config": {"wait_for": inputs}}),
+            2 if n + 1 < count => json!({"type": "CONDITION",
+                "condition_config": {"expression": "true", "true_branch": [format!("n{}", count - 1)]}}),
             0..6 => json!({"type": "TOOL", "tool_config": {"tool_name": "build"}}),
             _ => job_node(),
         };
         if node["type"] != "JOIN" {
-            node["dependencies"] = inputs.into();
-            node["retry_policy"] = json!({"max_retries": world.rng.u32(..2)});
+            let (guarded, plain): (Vec<_>, Vec<_>) = inputs.into_iter().partition(|_| world.chance(20));
+            edges.extend(guarded.iter().map(|from| json!({"from": from, "to": id, "condition": "true"})));
+            node["dependencies"] = plain.into();
+            node["retry_policy"] = json!({"max_retries": world.rng.u32(..3)});
         }
-        (format!("n{n}"), node)
+        (id, node)
     });
-    json!({"name": "random", "nodes": Map::from_iter(nodes), "constraints": {"max_cost": MAX_COST_USD}})
+    let nodes = Map::from_iter(nodes);
+    json!({"name": "random", "nodes": nodes, "edges": edges, "constraints": {"max_cost": MAX_COST_USD}})
 }
 
 fn pipeline(world: &mut World) -> Value {

@@ -10,7 +10,18 @@ mod promises;
 mod results;
 mod worker;
 
-use std::{cell::RefCell, collections::BTreeSet, env, panic, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    env,
+    num::NonZero,
+    ops::Range,
+    panic,
+    rc::Rc,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 use musterd::types::Timestamp;
@@ -40,7 +51,9 @@ impl World {
 
     fn fault(&mut self, name: &'static str, per_thousand: u32) -> bool {
         let strikes = self.stormy && self.rng.u32(..1_000) < per_thousand;
-        self.witness.seen.extend(strikes.then(|| name.to_owned()));
+        if strikes {
+            self.witness.saw(name);
+        }
         strikes
     }
 }
@@ -88,6 +101,9 @@ impl Simulation {
             _ if world.fault("the clock jumped", 20) => {
                 world.now = world.now + Duration::from_mins(world.rng.u64(..90))
             }
+            _ if world.fault("the clock went back", 10) => {
+                world.now = world.now - Duration::from_secs(world.rng.u64(..600))
+            }
             _ => {
                 world.now = world.now + Duration::from_millis(world.rng.u64(..3_000));
                 world.finish_late_commit();
@@ -124,22 +140,58 @@ impl Simulation {
     }
 }
 
+/// What some seeds came to.
+#[derive(Default)]
+struct Summary {
+    /// In how many seeds each fault and outcome occurred.
+    seen: BTreeMap<String, u64>,
+    commits: usize,
+    failed: BTreeSet<u64>,
+}
+
+impl Summary {
+    /// It uses every core, and gives up after a few failures.
+    fn of(seeds: Range<u64>) -> Self {
+        let shared = Mutex::new((seeds, Self::default()));
+        let next = || {
+            let (seeds, summary) = &mut *shared.lock().unwrap();
+            seeds.next().filter(|_| summary.failed.len() < 5)
+        };
+        thread::scope(|scope| {
+            for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+                scope.spawn(|| {
+                    while let Some(seed) = next() {
+                        let witness = panic::catch_unwind(|| Simulation::run(seed)).ok();
+                        shared.lock().unwrap().1.add(seed, witness);
+                    }
+                });
+            }
+        });
+        shared.into_inner().unwrap().1
+    }
+
+    fn add(&mut self, seed: u64, witness: Option<Witness>) {
+        let Some(witness) = witness else {
+            eprintln!("seed {seed} fails");
+            return self.failed.extend([seed]);
+        };
+        self.commits += witness.commits;
+        witness.seen.into_iter().for_each(|outcome| *self.seen.entry(outcome).or_default() += 1);
+    }
+}
+
 #[test]
 fn the_promises_hold_under_every_kind_of_fault_and_every_run_ends() {
     let seeds = env::var("MUSTER_SEEDS").unwrap_or_else(|_| "0..200".to_owned());
     let (first, end) = seeds.split_once("..").expect("MUSTER_SEEDS is FIRST..END");
-    let seeds = first.parse().unwrap()..end.parse::<u64>().unwrap();
-    let (mut seen, mut failed) = (BTreeSet::new(), Vec::new());
-    for seed in seeds.clone() {
-        match panic::catch_unwind(|| Simulation::run(seed)) {
-            Ok(witness) => seen.extend(witness.seen),
-            Err(_) => failed.push(seed),
-        }
-        assert!(failed.len() < 5, "these seeds fail, among others: {failed:?}");
-    }
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
-    let missed: Vec<_> = promises::MUST_OCCUR.iter().filter(|outcome| !seen.contains(**outcome)).collect();
-    assert!(missed.is_empty() || seeds.count() < 200, "these never happened: {missed:?}");
+    let (seeds, began) = (first.parse().unwrap()..end.parse::<u64>().unwrap(), Instant::now());
+    let Summary { seen, commits, failed } = Summary::of(seeds.clone());
+    assert!(failed.is_empty(), "these seeds fail, and later ones may: {failed:?}");
+    let count = seeds.count();
+    println!("{count} seeds pass in {:.0?}, with {} runs and {commits} commits", began.elapsed(), count * RUNS);
+    seen.iter().for_each(|(outcome, seeds)| println!("{seeds:>8} seeds: {outcome}"));
+    let missed: Vec<_> = promises::MUST_OCCUR.iter().filter(|outcome| !seen.contains_key(**outcome)).collect();
+    assert!(missed.is_empty() || count < 200, "these never happened: {missed:?}");
 }
 
 #[test]

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use musterd::{
     engine::{
-        BankBinding, Command, CommandId, Decision, GateAction, GateCommand, JobCommand, Origin, Run, Status, Task,
-        Verdict,
+        BankBinding, Command, CommandId, Decision, Gate, GateAction, GateCommand, JobCommand, Origin, Run, Status,
+        Task, Verdict,
     },
+    plan::NodeIndex,
     store::{
         Result,
         commit::{Action, Request},
@@ -24,12 +25,14 @@ pub struct People {
     origin: Arc<Origin>,
     /// Each run that has not been acknowledged, with its call if one is open.
     unstarted: BTreeMap<RunId, Option<Receiver<Result<Arc<Run>>>>>,
+    /// Each gate as someone first saw it, on a page that they have left open.
+    pages: BTreeMap<(RunId, NodeIndex), Arc<Gate>>,
 }
 
 impl People {
     pub fn new(world: &mut World, runs: usize) -> Self {
         let (name, agent) = ("bank".parse().unwrap(), "agent".parse().unwrap());
-        let stale_limit = Duration::from_hours(1);
+        let stale_limit = Duration::from_mins(45);
         let bank = BankBinding { id: BANK, name, agent, stale_limit, max_budget: None, metered: true, signs_in: false };
         let origin = Origin::new(Tenant::default(), "user/ada".parse().unwrap(), Role::Admin, String::new(), 0);
         let unstarted = (0..runs).map(|_| {
@@ -40,6 +43,7 @@ impl People {
         Self {
             origin: Arc::new(Origin { banks: [("bank".to_owned(), bank)].into(), ..origin }),
             unstarted: unstarted.collect(),
+            pages: BTreeMap::new(),
         }
     }
 
@@ -78,7 +82,7 @@ impl People {
         });
     }
 
-    fn command(&self, world: &mut World, run: &Run) -> Option<Command> {
+    fn command(&mut self, world: &mut World, run: &Run) -> Option<Command> {
         let by = self.origin.by.clone();
         if run.status == Status::Paused {
             return Some(Command::Resume { by });
@@ -95,9 +99,16 @@ impl People {
             .rng
             .choice(Vec::from_iter((0..run.nodes.len()).filter(|&n| run.nodes[n].status == Status::Waiting)))?;
         let (node, gate) = (run.plan.nodes[index].id.clone(), run.nodes[index].gate.as_ref()?);
+        let page = &*self.pages.entry((run.id, index)).or_insert_with(|| gate.clone());
+        let is_stale = page.commits() != gate.commits() && world.chance(50);
+        let gate = if is_stale { page } else { gate };
+        if is_stale {
+            world.witness.saw("a gate was decided from an old page");
+        }
         let action = match (run.nodes[index].task.as_deref(), world.rng.u32(..20)) {
             (_, 0) => GateAction::Reject,
             (Some(Task::Approval { .. }), _) => GateAction::Approve,
+            _ if is_stale => GateAction::Accept,
             (_, 1..12) => GateAction::Return,
             (_, 12..16) => GateAction::ReviewAgain,
             _ => GateAction::Accept,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use musterd::{
-    engine::{Brief, CommandId, Event, Holder, NodeEvent, Note, Run, Status, Step, Tip},
+    engine::{Brief, CommandId, Event, Holder, Judgement, NodeEvent, Note, Pause, Release, Run, Status, Step, Tip},
     plan::{NodeIndex, Plan, loops::LoopRole},
     types::{CommitId, Money, NodeId, RunId, WorkId},
 };
@@ -18,7 +18,9 @@ pub const MUST_OCCUR: &[&str] = &[
     "a replica was killed",
     "a worker was killed",
     "the clock jumped",
+    "the clock went back",
     "a read failed",
+    "the database rejected a commit",
     "a commit was lost",
     "a commit's answer was lost",
     "a commit was stored after its sender gave up",
@@ -29,6 +31,7 @@ pub const MUST_OCCUR: &[&str] = &[
     "a result was sent twice",
     "a stale result was refused",
     "a call was repeated",
+    "a gate was decided from an old page",
     "a model call was refused",
     "a run was stopped",
     "a run was paused",
@@ -43,6 +46,23 @@ pub const MUST_OCCUR: &[&str] = &[
     "job accomplished",
     "job failed",
     "job abandoned",
+    "node retried",
+    "work returned",
+    "work lost",
+    "work failed",
+    "work postponed",
+    "pass accepted",
+    "pass rejected",
+    "pass refused",
+    "pass in error",
+    "turn with a question",
+    "turn at a quota",
+    "turn at a cap",
+    "an edge was not taken",
+    "a kill switch tripped",
+    "a time limit was reached",
+    "the passes ran out",
+    "the target had moved",
     "gate approve",
     "gate reject",
     "gate return",
@@ -62,6 +82,8 @@ pub struct Witness {
     pub history: blake3::Hasher,
     commands: HashSet<(RunId, CommandId)>,
     leases: BTreeMap<WorkId, Holder>,
+    /// The results that may no longer count, since their lease is over.
+    stale: HashSet<(RunId, CommandId)>,
     assigned: BTreeSet<WorkId>,
     /// Each commit with a check that it passed.
     checked: HashSet<(CommitId, String)>,
@@ -73,11 +95,20 @@ pub struct Witness {
     bills: BTreeMap<RunId, Money>,
 }
 
+impl Witness {
+    pub fn saw(&mut self, outcome: &str) {
+        if !self.seen.contains(outcome) {
+            self.seen.insert(outcome.to_owned());
+        }
+    }
+}
+
 /// Acknowledged means stored, and one result is accepted for each attempt.
 impl Witness {
     pub fn committed(&mut self, run: RunId, body: &[u8], commands: &[CommandId]) {
         self.commits += 1;
         self.history.update(body);
+        assert!(!commands.iter().any(|id| self.stale.contains(&(run, *id))), "a result counted after its lease");
         assert!(commands.iter().all(|id| self.commands.insert((run, *id))), "a command counted twice");
     }
 
@@ -101,6 +132,8 @@ impl Witness {
             _ => return,
         };
         let (index, node) = (run.plan.index[id], &run.nodes[run.plan.index[id]]);
+        let ended = node.lease().filter(|_| !matches!(event, NodeEvent::Note(_)));
+        self.stale.extend(ended.map(|(lease, _)| (run.id, CommandId::of_result(lease))));
         match event {
             NodeEvent::Leased { lease, holder, .. } => {
                 assert!(node.lease().is_none() && run.status == Status::Running, "work was leased that did not wait");
@@ -108,6 +141,9 @@ impl Witness {
                     self.leases.insert(WorkId { run: run.id, lease: *lease }, *holder).is_none(),
                     "a lease was reused"
                 );
+            }
+            NodeEvent::TurnEnded { .. } | NodeEvent::Checked(_) | NodeEvent::Delivered { .. } => {
+                assert!(node.lease().is_some(), "a result was accepted for work that nobody held");
             }
             NodeEvent::Started => {
                 let mut inputs = run.plan.nodes[index].inputs.iter().map(|edge| run.nodes[edge.from].status);
@@ -122,12 +158,38 @@ impl Witness {
             NodeEvent::Reopened => self.reopened.extend([(run.id, id.clone())]),
             _ => {}
         }
-        self.seen.extend(match event {
-            NodeEvent::Ended { status, .. } => Some(format!("node {status}")),
-            NodeEvent::JobClosed(closing) => Some(format!("job {}", closing.verdict)),
-            NodeEvent::Decided(decision) => Some(format!("gate {}", decision.action)),
-            NodeEvent::Note(Note::SentBack(rework)) if rework.onto.is_some() => Some("a conflict went back".to_owned()),
-            _ => None,
+        self.note_outcome(event);
+    }
+
+    fn note_outcome(&mut self, event: &NodeEvent) {
+        match event {
+            NodeEvent::Ended { status, .. } => self.saw(&format!("node {status}")),
+            NodeEvent::JobClosed(closing) => self.saw(&format!("job {}", closing.verdict)),
+            NodeEvent::Decided(decision) => self.saw(&format!("gate {}", decision.action)),
+            _ => {}
+        }
+        self.saw(match event {
+            NodeEvent::Retrying { .. } => "node retried",
+            NodeEvent::Released { cause: Release::Returned, .. } => "work returned",
+            NodeEvent::Released { cause: Release::Lost, .. } => "work lost",
+            NodeEvent::Released { cause: Release::Failed(_), .. } => "work failed",
+            NodeEvent::Released { cause: Release::Postponed(_), .. } => "work postponed",
+            NodeEvent::Judged { judgement: Judgement::Accepted(_), .. } => "pass accepted",
+            NodeEvent::Judged { judgement: Judgement::Rejected(_), .. } => "pass rejected",
+            NodeEvent::Judged { judgement: Judgement::Refused(_), .. } => "pass refused",
+            NodeEvent::Judged { judgement: Judgement::Error(_), .. } => "pass in error",
+            NodeEvent::TurnEnded { pause: Some(Pause::Question(_)), .. } => "turn with a question",
+            NodeEvent::TurnEnded { pause: Some(Pause::Quota { .. }), .. } => "turn at a quota",
+            NodeEvent::TurnEnded { pause: Some(Pause::Limit(_)), .. } => "turn at a cap",
+            NodeEvent::Guarded { untaken } if !untaken.is_empty() => "an edge was not taken",
+            NodeEvent::JobClosed(closing) if closing.reason.starts_with("the passes ran out") => "the passes ran out",
+            NodeEvent::JobClosed(closing)
+                if ["timed out", "went stale"].iter().any(|why| closing.reason.contains(why)) =>
+            {
+                "a time limit was reached"
+            }
+            NodeEvent::Note(Note::SentBack(rework)) if rework.onto.is_some() => "a conflict went back",
+            _ => return,
         });
     }
 }
@@ -156,13 +218,13 @@ impl Witness {
             let check = verifier.component.to_string();
             assert!(self.checked.contains(&(commit.clone(), check)), "a commit went out that had not passed");
         }
-        self.seen.insert("a branch was pushed".to_owned());
+        self.saw("a branch was pushed");
     }
 
     pub fn landed(&mut self, brief: &Brief, commit: &CommitId) {
         let plan = &*brief.plan;
         self.pushed(brief, commit);
-        self.seen.insert("a merge landed".to_owned());
+        self.saw("a merge landed");
         for tip in self.merges[commit].clone() {
             self.pushed(brief, &tip.commits.head);
             let child = plan.index[&tip.node];
@@ -186,8 +248,12 @@ impl Witness {
 
 /// Caps hold.
 impl Witness {
-    pub fn billed(&mut self, run: RunId, cost: Money) {
-        *self.bills.entry(run).or_default() += cost;
+    /// `run` is as it is stored.
+    pub fn billed(&mut self, run: &Run, cost: Money) {
+        let (bill, mut counted) = (self.bills.entry(run.id).or_default(), run.spent.cost);
+        *bill += cost;
+        run.nodes.iter().for_each(|node| counted += node.lease_total().cost);
+        assert!(counted >= *bill, "the provider billed more than was counted or reserved");
     }
 
     pub fn all_has_ended(&self, database: &Database) {

@@ -38,8 +38,21 @@ pub fn perform(world: &mut World, brief: &Brief) -> Outcome {
     if world.fault("work failed", 30) {
         return Outcome::Failed { message: "it broke".into(), retryable: world.chance(70) };
     }
+    if world.fault("a service asked for a wait", 10) {
+        return Outcome::Postponed { wait: Duration::from_secs(5), reason: "a rate limit".to_owned() };
+    }
     match brief.step {
-        Step::Guard | Step::Evaluate | Step::Call => Outcome::Output("1".into()),
+        Step::Guard => {
+            let guarded = brief.plan.nodes[brief.node].inputs.iter().filter(|edge| edge.condition.is_some());
+            let untaken = guarded.filter(|_| world.chance(50)).map(|edge| brief.plan.nodes[edge.from].id.clone());
+            Outcome::Guard { untaken: untaken.collect() }
+        }
+        Step::Call if brief.plan.looped.is_some() => {
+            let error = world.chance(3).then(|| "it exited with 1".to_owned());
+            Outcome::Ran { output: Some("1".into()), summary: String::new(), error }
+        }
+        Step::Call if world.chance(15) => Outcome::Failed { message: "it exited with 1".into(), retryable: false },
+        Step::Evaluate | Step::Call => Outcome::Output(if world.chance(50) { "true" } else { "false" }.into()),
         Step::Prepare => prepare(world, brief),
         Step::Turn => {
             let quota = Pause::Quota { wait: Duration::from_secs(5), reason: "a quota".into() };
@@ -76,7 +89,10 @@ pub fn perform(world: &mut World, brief: &Brief) -> Outcome {
                 LandingOutcome::Merged(merged)
             })
         }
-        Step::Land if world.chance(15) => Outcome::Landing(LandingOutcome::Moved),
+        Step::Land if world.chance(15) => {
+            world.witness.saw("the target had moved");
+            Outcome::Landing(LandingOutcome::Moved)
+        }
         Step::Land => {
             let commit = head(brief);
             world.witness.landed(brief, &commit);
@@ -86,7 +102,7 @@ pub fn perform(world: &mut World, brief: &Brief) -> Outcome {
 }
 
 pub fn out_of_budget(world: &mut World, brief: &Brief) -> Outcome {
-    world.witness.seen.insert("a model call was refused".to_owned());
+    world.witness.saw("a model call was refused");
     match brief.step {
         Step::Turn => turn(world, Some(Pause::Limit("the budget ran out".into()))),
         _ => Outcome::Failed { message: "the budget ran out".into(), retryable: false },
@@ -153,7 +169,10 @@ fn prepare(world: &mut World, brief: &Brief) -> Outcome {
             Task::Approval { message: "".into(), approvers: Vec::new(), timeout: Some(Duration::from_hours(1)) }
         }
         Params::Gate(Gate::AdversarialReview { .. }) => Task::Review { params: "".into(), max_rounds: 3 },
-        Params::Gate(Gate::KillSwitch { .. }) if world.chance(30) => return Outcome::Abort,
+        Params::Gate(Gate::KillSwitch { .. }) if world.chance(30) => {
+            world.witness.saw("a kill switch tripped");
+            return Outcome::Abort;
+        }
         Params::Gate(Gate::KillSwitch { .. }) => return Outcome::Output("1".into()),
         Params::Sink(_) => Task::Merge(Box::new(merge())),
         _ => Task::Call("".into()),

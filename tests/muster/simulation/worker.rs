@@ -150,7 +150,7 @@ impl Held {
             match run.as_ref().and_then(|run| Some(run.is_reserved(run.node_of_lease(work.lease)?, call))) {
                 Some(true) => {
                     let cost = Money::from_usd(MOST_FOR_A_CALL_USD * world.rng.f64()).unwrap();
-                    world.witness.billed(work.run, cost);
+                    world.witness.billed(&world.database.runs[&work.run], cost);
                     self.unsettled.push(Charge { call: call.call, spent: Spent::of_call(100, cost, true) });
                 }
                 Some(false) => self.result = Some(results::out_of_budget(world, &self.brief)),

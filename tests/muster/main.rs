@@ -3,6 +3,7 @@
 mod agents;
 mod board;
 mod caps;
+mod chaos;
 mod cli;
 mod config;
 mod connectors;

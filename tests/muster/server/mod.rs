@@ -30,7 +30,7 @@ mod sign_in;
 mod stand_in;
 mod steering;
 mod targets;
-mod tenant;
+pub mod tenant;
 mod transcripts;
 mod verify_loop;
 mod world;

@@ -15,10 +15,6 @@ mod full {
         proto::muster::{self, link_request::Message as Request, link_response::Message as Response},
     };
     use serde_json::json;
-    use tokio::{
-        io::{self, AsyncReadExt, AsyncWriteExt},
-        net::{TcpListener, TcpStream},
-    };
     use tonic::Status;
 
     use crate::{
@@ -26,57 +22,26 @@ mod full {
             stand_in::{self, StandIn, commit, usual_answer},
             tenant::{Tenant, bank, connector, job_mission, output, start_request, tool_node},
         },
-        support::{Project, in_time},
+        support::{
+            Project, in_time,
+            proxy::{self, Cut},
+        },
     };
 
     const RUNS: usize = 24;
     const CUT_EVERY: usize = 5;
 
-    /// Puts the proxy between the project and its database, and returns its count of commits.
+    /// Cuts every few commits, in each way in turn, and returns the count of commits.
     async fn cut_commits(project: &mut Project) -> Arc<AtomicUsize> {
-        let mut url = url::Url::parse(project.env["MUSTER_DATABASE_URL"].to_str().unwrap()).unwrap();
-        let database = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        project.env.insert("MUSTER_DATABASE_URL", url.as_str().into());
         let commits = Arc::new(AtomicUsize::new(0));
         let counted = commits.clone();
-        tokio::spawn(async move {
-            loop {
-                let (server, _) = listener.accept().await.unwrap();
-                tokio::spawn(relay(server, TcpStream::connect(&database).await.unwrap(), counted.clone()));
-            }
-        });
+        let choose = move || {
+            let number = counted.fetch_add(1, Ordering::Relaxed) + 1;
+            let cut = [Cut::NeverSent, Cut::SentLate, Cut::AnswerLost][number / CUT_EVERY % 3];
+            number.is_multiple_of(CUT_EVERY).then_some(cut)
+        };
+        proxy::cut_commits(project, choose).await;
         commits
-    }
-
-    /// A cut commit is, in turn: never sent; sent once the server has given it up; or done with its answer lost.
-    async fn relay(mut server: TcpStream, mut database: TcpStream, commits: Arc<AtomicUsize>) -> io::Result<()> {
-        server.set_nodelay(true)?;
-        database.set_nodelay(true)?;
-        let (mut up, mut down) = (vec![0; 1 << 20], vec![0; 1 << 16]);
-        loop {
-            let sent = tokio::select! {
-                read = server.read(&mut up) => &up[..read?],
-                read = database.read(&mut down) => match read? {
-                    0 => return Ok(()),
-                    read => { server.write_all(&down[..read]).await?; continue }
-                },
-            };
-            let is_commit = sent.windows(10).any(|bytes| bytes == b"\"events\":[");
-            let number = is_commit.then(|| commits.fetch_add(1, Ordering::Relaxed) + 1);
-            let cut = number.filter(|number| number % CUT_EVERY == 0).map(|number| number / CUT_EVERY % 3);
-            if sent.is_empty() || cut == Some(0) {
-                return Ok(());
-            }
-            if cut == Some(1) {
-                server.shutdown().await?;
-            }
-            database.write_all(sent).await?;
-            if cut.is_some() {
-                return database.read(&mut down).await.map(drop);
-            }
-        }
     }
 
     /// Answers what it holds on one server, takes what that brings, and dials the other.

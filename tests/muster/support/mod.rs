@@ -1,6 +1,7 @@
 //! Runs the real `muster` binary on a project of its own.
 //!
 //! With `MUSTER_TEST_POSTGRES` set to an admin's URL, each project gets a fresh database there in place of SQLite.
+//! `MUSTER_TEST_BINARY` names another build to run, such as an optimised one.
 
 #![allow(dead_code, unused_imports, reason = "each topic uses its own part")]
 
@@ -11,6 +12,7 @@ pub mod hosted;
 pub mod model;
 mod process;
 mod project;
+pub mod proxy;
 mod server;
 pub mod spans;
 mod upstream;

@@ -55,9 +55,26 @@ impl Process {
 
     /// Waits for a line of stderr that holds `text`, and gives what follows `text` on it.
     pub async fn says(&mut self, text: &str) -> String {
-        let all = in_time(text, self.stderr.wait_for(|all| all.contains(text))).await;
-        let all = all.unwrap_or_else(|_| panic!("the process ended without saying `{text}`"));
-        all.split_once(text).unwrap().1.lines().next().unwrap_or_default().to_owned()
+        self.may_say(text).await.unwrap_or_else(|| panic!("the process ended without saying `{text}`"))
+    }
+
+    /// The same, with `None` if it ends first.
+    pub async fn may_say(&mut self, text: &str) -> Option<String> {
+        let all = in_time(text, self.stderr.wait_for(|all| all.contains(text))).await.ok()?;
+        Some(all.split_once(text).unwrap().1.lines().next().unwrap_or_default().to_owned())
+    }
+
+    /// Returns its process id.
+    #[track_caller]
+    pub fn assert_running(&mut self) -> u32 {
+        assert_eq!(self.child.try_wait().unwrap(), None, "a process has ended by itself");
+        self.child.id().unwrap()
+    }
+
+    /// Sends `signal`, at which it must exit with 0.
+    pub async fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
+        assert_eq!(in_time("the end of a process", self.child.wait()).await.unwrap().code(), Some(0));
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -78,7 +78,8 @@ impl Project {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_muster"));
+        let binary = env::var("MUSTER_TEST_BINARY");
+        let mut command = self.program(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_muster")));
         command.args(args);
         command
     }

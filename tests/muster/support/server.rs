@@ -41,8 +41,13 @@ impl Server {
 
     /// Starts it again on the same port, after it has ended.
     pub async fn restart(&mut self) {
+        assert!(self.try_restart().await, "the server ended as it started");
+    }
+
+    /// The same, and says whether it came to listen.
+    pub async fn try_restart(&mut self) -> bool {
         self.process = Process::start(self.command.env("MUSTER_LISTEN", &self.address));
-        self.process.says("listening on ").await;
+        self.process.may_say("listening on ").await.is_some()
     }
 
     /// The run's first event that `wanted` picks, whether it is past or still to come.

@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Blob, Charge, Deliverable, Found, GateAction, GateCommand, Holder, Input, LandingOutcome, PermissionAnswer,
-    PermissionRequest, Protection, Queue, Release, Report, Reported, Share, Status, Task, Text, Verdict,
+    Blob, Charge, Deliverable, Found, GateAction, GateCommand, Holder, Input, LandingOutcome, MemberReport,
+    PermissionAnswer, PermissionRequest, Protection, Queue, Release, Report, Share, Status, Task, Text, Verdict,
 };
-use crate::types::{BankId, CommitId, JobId, Name, NodeId, Principal, Score, WorkerId};
+use crate::types::{BankId, CommitId, JobId, MemberId, Name, NodeId, Principal, Score, WorkerId};
 
 /// Names a command within its run. A run remembers those that changed it, and answers a repeat as it did the first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -89,6 +89,7 @@ pub enum Command {
         by: Principal,
     },
     Job(JobId, JobCommand),
+    Member(JobId, MemberId, MemberReport),
     BankDeleted(BankId),
 }
 
@@ -114,10 +115,6 @@ pub enum JobCommand {
     },
     /// The id of the agent's conversation.
     Session(String),
-    /// An external member has pushed a branch or opened a merge request.
-    Report(Reported),
-    /// An external member has finished its wrap-up turn. The node waits a little longer for its reports.
-    WrappedUp,
 }
 
 /// How a piece of work ended.
@@ -215,6 +212,8 @@ pub enum Refusal {
     TooMany(usize),
     #[error("the run has no such job")]
     NoSuchJob,
+    #[error("the job has been queued again for any member")]
+    Requeued,
     #[error("the job is already closed as {0}")]
     JobClosed(Verdict),
     #[error("the node is not a gate that waits for a decision")]

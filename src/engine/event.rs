@@ -116,6 +116,8 @@ pub enum Note {
     Session(String),
     /// The agent could not go on with this conversation, and begins another.
     SessionLost(String),
+    /// An external member has acknowledged an input.
+    Begun,
     /// What an external member says that it has delivered.
     Reported(Reported),
     /// An external member has finished its wrap-up turn.

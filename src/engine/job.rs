@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Checkpoint, Commits, Deliverable, Input, NodeEvent, Note, Origin, Pass, Pause, PermissionAnswer, PermissionRequest,
-    Prompt, Protection, Report, Reported, Rework, Spent, Status, Step, Text, Tip,
+    Prompt, Protection, Receipt, Report, Reported, Rework, Spent, Status, Step, Text, Tip,
 };
 use crate::{
     plan::{JobSpec, Verifier},
@@ -31,6 +31,8 @@ pub struct Job {
     pub seat: Option<MemberId>,
     /// An external member has it, and keeps its commits and conversation to itself.
     pub external: bool,
+    /// While that member holds its lease.
+    pub receipt: Option<Receipt>,
     pub session: Option<String>,
     /// What the latest turn was, or is, given.
     pub prompt: Prompt,
@@ -119,6 +121,7 @@ impl Job {
             worker: None,
             seat: origin.member,
             external: false,
+            receipt: None,
             session: None,
             prompt: Prompt::Goal,
             inbox: VecDeque::new(),
@@ -161,6 +164,12 @@ impl Job {
         self.active_at = at;
         if !matches!(event, NodeEvent::Note(_)) {
             self.permissions.clear();
+            self.receipt = match event {
+                NodeEvent::Leased { holder, .. } if holder.external && holder.member.is_some() => {
+                    Some(if self.external && self.seat == holder.member { Receipt::Sent } else { Receipt::Pulled })
+                }
+                _ => None,
+            };
         }
         match event {
             NodeEvent::Queued(Step::Turn) if step != Some(Step::Turn) && self.turns > 0 => {
@@ -221,6 +230,7 @@ impl Job {
                 self.reported.retain(|(earlier, _)| earlier != reported);
                 self.reported.push((reported.clone(), self.closing.is_some()));
             }
+            Note::Begun => self.receipt = Some(Receipt::Acknowledged),
             Note::WrappedUp => self.wrapped_up_at = Some(at),
             Note::Unseated => self.seat = None,
             Note::Asked(request) => self.permissions.push((request.clone(), None)),

@@ -75,7 +75,7 @@ impl Transition<'_> {
                 self.keep_findings(self.run.node_of_lease(*lease).ok_or(Refusal::Stale)?, findings)
             }
             Command::Finish { lease, worker, outcome } => self.finish(self.held_by(*lease, *worker)?, outcome),
-            Command::Release { lease, worker, cause } => self.release(self.held_by(*lease, *worker)?, cause.clone()),
+            Command::Release { lease, worker, cause } => self.take_back(self.held_by(*lease, *worker)?, cause),
             Command::Unserved { node, queue } => self.give_up_waiting(self.waiting_in(node, queue)?, queue),
             Command::Meter { lease, settled, next } => {
                 self.meter(self.run.node_of_lease(*lease).ok_or(Refusal::Stale)?, settled, *next)
@@ -90,6 +90,7 @@ impl Transition<'_> {
             Command::Pause { by } => self.pause(by)?,
             Command::Resume { by } => self.resume(by)?,
             Command::Job(job, command) => self.obey_for_job(*job, command)?,
+            Command::Member(job, member, report) => self.hear_member(*job, *member, report)?,
             Command::BankDeleted(bank) => self.abandon_jobs_of(*bank),
         }
         Ok(())

@@ -172,21 +172,13 @@ impl Transition<'_> {
 
     pub(super) fn obey_for_job(&mut self, id: JobId, command: &JobCommand) -> Result<(), Refusal> {
         let (index, _, job) = self.run.job(id).ok_or(Refusal::NoSuchJob)?;
-        let is_latest = self.job(index).id == id;
-        let delivering = is_latest && job.is_accomplished() && self.run.nodes[index].work.is_some();
         match (command, &job.closing) {
-            (JobCommand::Report(reported), None) => self.report(index, reported)?,
-            // Also once the node has had all that it waited for.
-            (JobCommand::Report(reported), _) if is_latest && job.is_accomplished() => self.report(index, reported)?,
-            (JobCommand::WrappedUp, _) if delivering && job.wrapped_up_at.is_none() => {
-                self.emit_for(index, NodeEvent::Note(Note::WrappedUp));
-            }
-            (JobCommand::WrappedUp | JobCommand::Session(_), _) if job.is_accomplished() => {}
+            (JobCommand::Session(_), _) if job.is_accomplished() => {}
             (JobCommand::OverrideChecks { by, reason, commit }, _) => {
                 self.override_checks(id, by, reason, commit.as_ref())?
             }
             (_, Some(closing)) => return Err(Refusal::JobClosed(closing.verdict)),
-            (JobCommand::WrappedUp, None) => return Err(Refusal::Stale),
+
             (JobCommand::Session(session), None) if job.session.as_ref() == Some(session) => {}
             (JobCommand::Session(session), None) => {
                 if let Some(lost) = job.session.clone().filter(|_| !job.external) {

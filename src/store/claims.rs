@@ -1,84 +1,74 @@
-//! Leasing for callers that ask for work, where a linked worker is sent it.
+//! Leasing for callers that ask for work, where a linked worker is sent it. They wait in the commit loop, so a result
+//! and the lease that follows it are one commit for them too.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::time::Duration;
 
-use futures_util::future::select_all;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
+use tokio::{sync::oneshot, time::timeout};
 
-use super::{Error, Result, Store, commit::LaneKey, entity::work, lock};
-use crate::{
-    engine::{Brief, Command, Holder, Queue},
-    types::{NodeId, RunId, Tenant},
+use super::{
+    Result, Store,
+    commit::{Asker, Backlog, LaneKey, Update},
+    entity::work,
+    poll::waiting,
 };
+use crate::engine::{Brief, Holder};
 
 /// How many pieces of work one read offers, in case others take the first.
 const CANDIDATES: u64 = 16;
 
-/// The queues that callers are waiting on.
-#[derive(Debug, Default)]
-pub struct Claimers(Mutex<HashMap<LaneKey, watch::Sender<()>>>);
-
-impl Claimers {
-    pub fn wake(&self, lanes: impl Iterator<Item = LaneKey>) {
-        let waiting = lock(&self.0);
-        if !waiting.is_empty() {
-            lanes.filter_map(|lane| waiting.get(&lane)).for_each(|claimers| claimers.send_replace(()));
-        }
-    }
-
-    pub fn lanes(&self) -> Vec<LaneKey> {
-        let mut waiting = lock(&self.0);
-        waiting.retain(|_, claimers| claimers.receiver_count() > 0);
-        waiting.keys().cloned().collect()
-    }
-}
-
 impl Store {
-    /// Leases the oldest work in `queues`, waiting up to `wait` for some. It fails unless it is answered `within` that
+    /// Leases the oldest work in `lane`, waiting up to `wait` for some. It fails unless it is answered `within` that
     /// long. A lease whose caller has hung up is taken back.
     pub async fn claim(
         &self,
-        tenant: &Tenant,
-        queues: &[Queue],
+        lane: &LaneKey,
         holder: Holder,
         within: Option<Duration>,
         wait: Duration,
     ) -> Result<Option<Brief>> {
-        let deadline = Instant::now() + wait;
-        let subscribe =
-            |queue: &Queue| lock(&self.claimers.0).entry((tenant.clone(), queue.clone())).or_default().subscribe();
-        let mut signals: Vec<_> = queues.iter().map(subscribe).collect();
-        while !signals.is_empty() {
-            let oldest = work::Entity::find().filter(work::Column::Tenant.eq(&**tenant));
-            let oldest = oldest.filter(work::Column::Queue.is_in(queues.iter().map(Queue::to_string)));
-            let rows = oldest.order_by_asc(work::Column::Since).limit(CANDIDATES).all(self.reader()).await?;
-            let more = rows.len() as u64 == CANDIDATES;
-            for row in rows {
-                let (Ok(node), Some(Ok(queue))) = (row.node.parse::<NodeId>(), row.queue.map(|queue| queue.parse()))
-                else {
-                    continue;
-                };
-                let run = match self
-                    .command(tenant, RunId(row.run), Command::Lease { node: node.clone(), queue, holder, within })
-                    .await
-                {
-                    Err(Error::Refused(_) | Error::Unreadable(_)) => continue,
-                    leased => leased?,
-                };
-                let brief = run.plan.index.get(&node).and_then(|&index| run.brief(index, self.now()));
-                if let Some(brief) = brief.filter(|brief| brief.holder == holder) {
-                    return Ok(Some(brief));
-                }
-            }
-            let queued = select_all(signals.iter_mut().map(|signal| Box::pin(signal.changed())));
-            if Instant::now() >= deadline || !more && timeout_at(deadline, queued).await.is_err() {
-                break;
-            }
+        let brief = self.ask_for_work(lane, holder, within, wait).await?;
+        // In a shorter wait, no poll may have found what another replica has queued.
+        if brief.is_some() || wait > self.poll_interval() {
+            return Ok(brief);
         }
-        Ok(None)
+        self.claim_stored(lane, holder, within).await
+    }
+
+    /// The same without waiting, for a queue that is likely to be empty.
+    pub async fn claim_stored(
+        &self,
+        lane: &LaneKey,
+        holder: Holder,
+        within: Option<Duration>,
+    ) -> Result<Option<Brief>> {
+        let queued = work::Entity::find().filter(work::Column::Tenant.eq(&*lane.0));
+        let queued = queued.filter(work::Column::Queue.eq(lane.1.to_string()));
+        let rows = queued.order_by_asc(work::Column::Since).limit(CANDIDATES).all(self.reader()).await?;
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let (more, waiting) = (rows.len() as u64 == CANDIDATES, rows.iter().filter_map(waiting).collect());
+        self.send(Update::Open(Backlog { lane: lane.clone(), waiting, more })).await?;
+        self.ask_for_work(lane, holder, within, Duration::ZERO).await
+    }
+
+    async fn ask_for_work(
+        &self,
+        lane: &LaneKey,
+        holder: Holder,
+        within: Option<Duration>,
+        wait: Duration,
+    ) -> Result<Option<Brief>> {
+        let ((reply, mut answer), waits) = (oneshot::channel(), !wait.is_zero());
+        self.send(Update::Ask(lane.clone(), Asker { holder, within, waits, reply })).await?;
+        if waits {
+            if let Ok(answered) = timeout(wait, &mut answer).await {
+                return Ok(answered.ok().map(|brief| *brief));
+            }
+            // Its lease may be in the middle of a commit, so only the loop can say that there is none.
+            self.send(Update::Hurry(lane.clone(), holder)).await?;
+        }
+        Ok(answer.await.ok().map(|brief| *brief))
     }
 }

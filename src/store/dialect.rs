@@ -8,9 +8,9 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sea_orm::{
-    ConnectOptions, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, EntityTrait, IntoActiveModel,
-    Iterable, PrimaryKeyToColumn, QueryFilter, QueryResult, TransactionTrait,
-    sea_query::{Expr, ExprTrait, OnConflict},
+    ConnectOptions, ConnectionTrait, DatabaseConnection, DbBackend, EntityTrait, IntoActiveModel, Iterable,
+    PrimaryKeyToColumn, QueryResult,
+    sea_query::OnConflict,
     sqlx::{
         self, AssertSqlSafe, Connection, PgConnection, PgPool, Postgres, QueryBuilder, Sqlite, Transaction,
         postgres::PgListener,
@@ -19,12 +19,7 @@ use sea_orm::{
 };
 use tokio::sync::watch;
 
-use super::{
-    Error, Result,
-    board::ticket,
-    entity::{finding, timer, work},
-    rows::Rows,
-};
+use super::{Error, Result, rows::Rows};
 use crate::types::Timestamp;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,7 +65,8 @@ impl Database {
                 let (mut options, file) = (ConnectOptions::new("sqlite:"), file.clone());
                 options.map_sqlx_sqlite_opts(move |sqlite| {
                     let durable = sqlite.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
-                    durable.filename(&file).create_if_missing(true)
+                    // Pages that are written again and again are copied to the file the less often.
+                    durable.pragma("wal_autocheckpoint", "4096").filename(&file).create_if_missing(true)
                 });
                 let writer = connect(options.max_connections(1)).await?;
                 Self { reader: connect(options.max_connections(4)).await?, writer }
@@ -182,15 +178,17 @@ impl BatchWriter {
     /// Stores all of `rows`, or none.
     pub async fn write(&mut self, database: &Database, rows: Rows) -> Result<()> {
         let Some(pool) = database.postgres() else {
-            let transaction = database.writer.begin().await?;
-            write_in_transaction(&transaction, rows).await?;
+            let mut transaction = database.writer.get_sqlite_connection_pool().begin().await?;
+            let (mut script, count) = for_sqlite(&rows);
+            // Only small batches come again in the same shape.
+            script.build().persistent(count <= 8).execute(&mut *transaction).await?;
             return Ok(transaction.commit().await?);
         };
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => connect_for_batches(pool).await?,
         };
-        let written = one_statement(&rows).build().execute(&mut connection).await.map(drop).map_err(Error::from);
+        let written = for_postgres(&rows).build().execute(&mut connection).await.map(drop).map_err(Error::from);
         if !matches!(written, Err(Error::Unavailable(_))) {
             self.connection = Some(connection);
         }
@@ -208,146 +206,121 @@ async fn connect_for_batches(pool: &PgPool) -> Result<PgConnection> {
     Ok(connection)
 }
 
-/// The whole batch as one statement with an array for each column, naming only the tables that change.
-fn one_statement(rows: &Rows) -> QueryBuilder<Postgres> {
+macro_rules! insert {
+    ($change:ident, $table:ident($first:ident $(, $column:ident)*) $($on_conflict:literal)?) => {
+        $change!(
+            $table,
+            concat!(
+                "INSERT INTO ", stringify!($table),
+                " (\"", stringify!($first), $("\", \"", stringify!($column),)* "\") SELECT * FROM "
+            ),
+            [$first $(, $column)*],
+            concat!(" WHERE true ", $($on_conflict)?)
+        )
+    };
+}
+
+/// All of a batch but its events. `$change` puts the values of a list of [`Rows`] between two pieces of SQL, as a table
+/// whose columns are `column1` and so on. `$delete` joins that table with another.
+macro_rules! changes {
+    ($change:ident, $delete:ident) => {
+        insert!($change, blobs(run, id, chunk, data));
+        insert!($change,
+            runs(id, created_at, ended_at, findings, cost, tokens, asks, listed, tenant, name, started_by, status, error)
+            "ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status, \
+             error = excluded.error, findings = excluded.findings, cost = excluded.cost, tokens = excluded.tokens, \
+             asks = excluded.asks");
+        insert!($change, jobs(tenant, id, run, bank, open, closed_at, closed_by, verdict)
+            "ON CONFLICT (tenant, id) DO UPDATE SET open = excluded.open, closed_at = excluded.closed_at, \
+             closed_by = excluded.closed_by, verdict = excluded.verdict");
+        insert!($change, spending(bank, member, run, cost, tokens)
+            "ON CONFLICT (bank, member, run) DO UPDATE SET cost = excluded.cost, tokens = excluded.tokens");
+        insert!($change, work(run, node, since, changed_at, lease, worker, tenant, queue)
+            "ON CONFLICT (run, node) DO UPDATE SET since = excluded.since, changed_at = excluded.changed_at, \
+             lease = excluded.lease, worker = excluded.worker, tenant = excluded.tenant, queue = excluded.queue");
+        $delete!(work_gone, [0, 1], "work", "run = column1 AND node = column2");
+        insert!($change, holdings(member, job, run, begun)
+            "ON CONFLICT (member, job) DO UPDATE SET begun = excluded.begun");
+        $delete!(holdings_gone, [0, 1], "holdings", "member = column1 AND job = column2");
+        insert!($change, timers(run, due) "ON CONFLICT (run) DO UPDATE SET due = excluded.due");
+        $delete!(timers_gone, [0], "timers", "run = column1");
+        insert!($change, findings(tenant, id, status, body)
+            "ON CONFLICT (tenant, id) DO UPDATE SET status = excluded.status, body = excluded.body");
+        $change!(finding_statuses, "UPDATE findings SET status = column3 FROM ", [0, 1, 2],
+            " WHERE tenant = column1 AND id = column2");
+        insert!($change,
+            tickets(tenant, id, parent, run, node, created_at, updated_at, title, status, branch, created_by, body, handoff)
+            "ON CONFLICT (tenant, id) DO UPDATE SET run = excluded.run, updated_at = excluded.updated_at, \
+             status = excluded.status, handoff = excluded.handoff");
+        insert!($change, comments(tenant, id, ticket, created_at, created_by, body));
+        insert!($change, audit(tenant, at, id, by, action, object, detail));
+        insert!($change, firings(id, run, at, tenant, name, node, key, state, detail, cause) "ON CONFLICT DO NOTHING");
+    };
+}
+
+/// One statement with an array for each column, naming only the tables that change.
+fn for_postgres(rows: &Rows) -> QueryBuilder<Postgres> {
     let mut sql = QueryBuilder::new("WITH batch AS (SELECT)");
-    macro_rules! arrays {
-        ($table:ident: $($column:tt),+) => {
-            let mut arguments = sql.push("unnest(").separated(", ");
-            $(arguments.push_bind(rows.$table.iter().map(|row| &row.$column).collect::<Vec<_>>());)+
-            sql.push(")");
-        };
+    macro_rules! statement {
+        ($list:ident, $head:expr, [$($column:tt),+], $tail:expr) => {{
+            let mut arrays = sql.push($head).push("unnest(").separated(", ");
+            $(arrays.push_bind(rows.$list.iter().map(|row| &row.$column).collect::<Vec<_>>());)+
+            sql.push(") AS given (column1");
+            for number in 2..=[$(stringify!($column)),+].len() {
+                sql.push(", column").push(number);
+            }
+            sql.push(")").push($tail);
+        }};
     }
-    macro_rules! insert {
-        ($table:ident: $($column:tt),+) => {
-            sql.push(concat!("INSERT INTO ", stringify!($table), " (", stringify!($($column),+), ") SELECT * FROM "));
-            arrays!($table: $($column),+);
-        };
-    }
-    macro_rules! clause {
-        ($table:ident, $head:literal, $source:ident!($($column:tt),+), $tail:literal) => {
-            if !rows.$table.is_empty() {
-                sql.push(concat!(", change_", stringify!($table), " AS (", $head));
-                $source!($table: $($column),+);
-                sql.push(concat!($tail, ")"));
+    macro_rules! change {
+        ($list:ident, $($statement:tt)+) => {
+            if !rows.$list.is_empty() {
+                sql.push(concat!(", change_", stringify!($list), " AS ("));
+                statement!($list, $($statement)+);
+                sql.push(")");
             }
         };
     }
-    clause!(blobs, "", insert!(run, id, chunk, data), "");
-    clause!(
-        runs,
-        "",
-        insert!(
-            id, created_at, ended_at, findings, cost, tokens, asks, listed, tenant, name, started_by, status, error
-        ),
-        " ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, status = excluded.status, \
-         error = excluded.error, findings = excluded.findings, cost = excluded.cost, tokens = excluded.tokens, \
-         asks = excluded.asks"
-    );
-    clause!(
-        jobs,
-        "",
-        insert!(tenant, id, run, bank, open, closed_at, closed_by, verdict),
-        " ON CONFLICT (tenant, id) DO UPDATE SET open = excluded.open, closed_at = excluded.closed_at, \
-         closed_by = excluded.closed_by, verdict = excluded.verdict"
-    );
-    clause!(
-        spending,
-        "",
-        insert!(bank, member, run, cost, tokens),
-        " ON CONFLICT (bank, member, run) DO UPDATE SET cost = excluded.cost, tokens = excluded.tokens"
-    );
-    clause!(
-        work,
-        "",
-        insert!(run, node, since, changed_at, lease, worker, tenant, queue),
-        " ON CONFLICT (run, node) DO UPDATE SET since = excluded.since, changed_at = excluded.changed_at, \
-         lease = excluded.lease, worker = excluded.worker, tenant = excluded.tenant, queue = excluded.queue"
-    );
-    clause!(
-        work_gone,
-        "DELETE FROM work USING ",
-        arrays!(0, 1),
-        " AS gone (run, node) WHERE work.run = gone.run AND work.node = gone.node"
-    );
-    clause!(timers, "", insert!(run, due), " ON CONFLICT (run) DO UPDATE SET due = excluded.due");
-    clause!(timers_gone, "DELETE FROM timers USING ", arrays!(0), " AS gone (run) WHERE timers.run = gone.run");
-    clause!(
-        findings,
-        "",
-        insert!(tenant, id, status, body),
-        " ON CONFLICT (tenant, id) DO UPDATE SET status = excluded.status, body = excluded.body"
-    );
-    clause!(
-        finding_statuses,
-        "UPDATE findings SET status = new.status FROM ",
-        arrays!(0, 1, 2),
-        " AS new (tenant, id, status) WHERE findings.tenant = new.tenant AND findings.id = new.id"
-    );
-    clause!(
-        tickets,
-        "",
-        insert!(
-            tenant, id, parent, run, node, created_at, updated_at, title, status, branch, created_by, body, handoff
-        ),
-        " ON CONFLICT (tenant, id) DO UPDATE SET run = excluded.run, updated_at = excluded.updated_at, \
-         status = excluded.status, handoff = excluded.handoff"
-    );
-    clause!(comments, "", insert!(tenant, id, ticket, created_at, created_by, body), "");
-    clause!(
-        audit,
-        "INSERT INTO audit (tenant, at, id, \"by\", action, object, detail) SELECT * FROM ",
-        arrays!(tenant, at, id, by, action, object, detail),
-        ""
-    );
-    clause!(
-        firings,
-        "",
-        insert!(id, run, at, tenant, name, node, key, state, detail, cause),
-        " ON CONFLICT DO NOTHING"
-    );
+    macro_rules! delete {
+        ($list:ident, $columns:tt, $table:literal, $on:literal) => {
+            change!($list, concat!("DELETE FROM ", $table, " USING "), $columns, concat!(" WHERE ", $on))
+        };
+    }
+    changes!(change, delete);
     // The main statement runs first, so the fence is passed before any other row is locked.
     sql.push(" ");
-    insert!(events: run, seq, body);
+    insert!(statement, events(run, seq, body));
     sql
 }
 
-async fn write_in_transaction(transaction: &DatabaseTransaction, rows: Rows) -> Result<()> {
-    insert(transaction, rows.events, None).await?;
-    insert(transaction, rows.blobs, None).await?;
-    upsert(transaction, rows.runs).await?;
-    upsert(transaction, rows.jobs).await?;
-    upsert(transaction, rows.spending).await?;
-    upsert(transaction, rows.work).await?;
-    upsert(transaction, rows.timers).await?;
-    upsert(transaction, rows.findings).await?;
-    if !rows.tickets.is_empty() {
-        use ticket::Column::{Handoff, Id, Run, Status, Tenant, UpdatedAt};
-        let follow = OnConflict::columns([Tenant, Id]).update_columns([Run, UpdatedAt, Status, Handoff]).to_owned();
-        insert(transaction, rows.tickets, Some(follow)).await?;
+/// One script, since each call is a trip to the connection's thread. With it comes the number of its rows.
+fn for_sqlite(rows: &Rows) -> (QueryBuilder<Sqlite>, usize) {
+    let (mut sql, mut count) = (QueryBuilder::new(""), 0);
+    macro_rules! change {
+        ($list:ident, $head:expr, [$($column:tt),+], $tail:expr) => {
+            for some in rows.$list.chunks(PER_STATEMENT) {
+                count += some.len();
+                sql.push($head).push("(").push_values(some, |mut values, row| {
+                    $(values.push_bind(&row.$column);)+
+                });
+                sql.push(") AS given").push($tail).push(";");
+            }
+        };
     }
-    insert(transaction, rows.comments, None).await?;
-    insert(transaction, rows.audit, None).await?;
-    insert_missing(transaction, rows.firings).await?;
-    for (tenant, id, status) in rows.finding_statuses {
-        let this = Expr::col(finding::Column::Tenant).eq(tenant).and(Expr::col(finding::Column::Id).eq(id));
-        finding::Entity::update_many()
-            .col_expr(finding::Column::Status, status.into())
-            .filter(this)
-            .exec(transaction)
-            .await?;
+    // For a plain list of pairs, SQLite would scan the table.
+    macro_rules! delete {
+        ($list:ident, $columns:tt, $table:literal, $on:literal) => {
+            change!(
+                $list,
+                concat!("DELETE FROM ", $table, " WHERE rowid IN (SELECT ", $table, ".rowid FROM "),
+                $columns,
+                concat!(" CROSS JOIN ", $table, " ON ", $on, ")")
+            )
+        };
     }
-    // One run at a time, because SQLite scans the table for a list of pairs.
-    for of_run in rows.work_gone.chunk_by(|a, b| a.0 == b.0).flat_map(|of_run| of_run.chunks(PER_STATEMENT)) {
-        let nodes = Expr::col(work::Column::Node).is_in(of_run.iter().map(|(_, node)| node));
-        let run = Expr::col(work::Column::Run).eq(of_run[0].0);
-        work::Entity::delete_many().filter(run.and(nodes)).exec(transaction).await?;
-    }
-    for gone in rows.timers_gone.chunks(PER_STATEMENT) {
-        let runs = Expr::col(timer::Column::Run).is_in(gone.iter().map(|(run,)| *run));
-        timer::Entity::delete_many().filter(runs).exec(transaction).await?;
-    }
-    Ok(())
+    insert!(change, events(run, seq, body));
+    changes!(change, delete);
+    (sql, count)
 }
 
 /// A row of one of our tables.

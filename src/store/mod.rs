@@ -22,6 +22,7 @@ mod happenings;
 mod history;
 mod listing;
 mod loop_rows;
+mod memos;
 mod metrics;
 #[path = "../../migrations/mod.rs"]
 mod migrations;
@@ -72,7 +73,7 @@ pub use findings::Finding;
 pub use firings::{Cause, Firing, FiringState};
 pub use happenings::{Happening, Writer};
 
-pub use outsiders::{Holding, LiveWorker, Profile};
+pub use outsiders::{Holding, Lessee, LiveWorker, Profile};
 pub use places::Place;
 pub use queries::{JobFilter, RunFilter, RunSummary};
 pub use reading::JobEvent;
@@ -122,8 +123,8 @@ pub struct Store {
     catalogs: catalogs::Catalogs,
     wake: Arc<wake::Wake>,
     relay: relay::Relay,
-    claimers: claims::Claimers,
     evaluated: watch::Sender<BTreeSet<Tenant>>,
+    memos: memos::Memos,
     bells: firings::Bells,
     desks: transcripts::Desks,
     metrics: OnceLock<metrics::Metrics>,
@@ -152,8 +153,8 @@ impl Store {
             catalogs: Mutex::default(),
             wake: Arc::default(),
             relay: relay::Relay::default(),
-            claimers: claims::Claimers::default(),
             evaluated: watch::Sender::default(),
+            memos: Default::default(),
             bells: firings::Bells::default(),
             desks: Default::default(),
             metrics: OnceLock::new(),

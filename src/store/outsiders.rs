@@ -5,8 +5,12 @@ use std::{
     time::Duration,
 };
 
-use sea_orm::{ColumnTrait, Condition, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, sea_query::Expr};
+use sea_orm::{
+    ColumnTrait, Condition, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+    sea_query::{Expr, ExprTrait},
+};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
@@ -14,12 +18,14 @@ use super::{
     entity::{entity, job, member, run, work, worker},
 };
 use crate::{
-    engine::Queue,
+    engine::{Brief, Queue},
     types::{BankId, JobId, MemberId, Principal, RunId, Tenant, Timestamp, WorkId, WorkerId},
 };
 
 /// How long a member that is not heard from stays listed.
 const REMEMBERED: Duration = Duration::from_hours(24);
+/// However often a component or member calls, its heartbeat is stored only this many times in a lease.
+const HEARTBEATS_STORED: u32 = 30;
 
 entity!(
     /// A [`Profile`](super::Profile), as JSON. `bank` is a member's.
@@ -43,7 +49,7 @@ entity!(
 );
 
 entity!(
-    /// A way to find the jobs that a member has pulled. Whether it still has one is for the run to say.
+    /// A way to find the jobs that a member has pulled, written with each lease. Whether it still has one is for the run to say.
     holding, "holdings" {
         #[sea_orm(primary_key, auto_increment = false)]
         pub member: Uuid,
@@ -92,8 +98,18 @@ pub struct ExternalMember {
 pub struct Holding {
     pub job: JobId,
     pub run: RunId,
-    /// The lease of the latest turn that the member is known to have received.
+    /// The member's latest lease on it.
     pub begun: u32,
+}
+
+/// The instance that was given a lease.
+#[derive(Debug, Clone)]
+pub struct Lessee {
+    pub worker: WorkerId,
+    /// Of its token.
+    pub subject: Option<Principal>,
+    /// The work is a job's.
+    pub verifies: bool,
 }
 
 impl profile::Model {
@@ -128,18 +144,45 @@ impl Store {
         }))
     }
 
-    /// Who has the lease, if it is live, and whether it is a job's. Only a run with an open job is read for that.
-    pub async fn holder_of(&self, tenant: &Tenant, id: WorkId) -> Result<Option<(WorkerId, bool)>> {
+    /// Whether `hear` finds the caller alive and stores so. If it did a moment ago, it is not asked again.
+    pub async fn hear<E>(
+        &self,
+        (tenant, subject, id): (&Tenant, &Principal, WorkerId),
+        hear: impl Future<Output = Result<bool, E>>,
+    ) -> Result<bool, E> {
+        let (key, asked) = ((tenant.clone(), subject.clone(), id), Instant::now());
+        if self.memos.heard.get(&key).is_some_and(|at| asked - at < self.settings.lease / HEARTBEATS_STORED) {
+            return Ok(true);
+        }
+        let alive = hear.await?;
+        if alive {
+            self.memos.heard.put(key, asked);
+        }
+        Ok(alive)
+    }
+
+    pub fn remember_lessee(&self, brief: &Brief, subject: &Principal) {
+        let (worker, subject) = (brief.holder.worker, Some(subject.clone()));
+        self.memos.lessees.put(brief.id, Lessee { worker, subject, verifies: brief.job.is_some() });
+    }
+
+    /// `None` only for a lease that is over. Only a run with an open job is read for the answer.
+    pub async fn lessee(&self, tenant: &Tenant, id: WorkId) -> Result<Option<Lessee>> {
+        if let Some(lessee) = self.memos.lessees.take(&id) {
+            return Ok(Some(lessee));
+        }
         let of_run =
             work::Entity::find().filter(work::Column::Run.eq(id.run.0)).filter(work::Column::Tenant.eq(&**tenant));
         let row = of_run.filter(work::Column::Lease.eq(i64::from(id.lease))).one(self.reader()).await?;
         let Some(worker) = row.and_then(|row| row.worker).map(WorkerId) else { return Ok(None) };
+        let subject = self.subject_of(worker).await?;
         let open = job::Entity::find().filter(Expr::col(job::Column::Open)).filter(job::Column::Run.eq(id.run.0));
         if open.one(self.reader()).await?.is_none() {
-            return Ok(Some((worker, false)));
+            return Ok(Some(Lessee { worker, subject, verifies: false }));
         }
-        let run = self.load_run(id.run).await?;
-        Ok(run.and_then(|run| Some((worker, run.nodes[run.node_of_lease(id.lease)?].job.is_some()))))
+        let run = self.read_run(id.run).await?;
+        let verifies = run.and_then(|run| Some(run.nodes[run.node_of_lease(id.lease)?].job.is_some()));
+        Ok(verifies.map(|verifies| Lessee { worker, subject, verifies }))
     }
 
     /// As [`run_number`](Self::run_number), of a run that has not been read.
@@ -217,9 +260,16 @@ impl Store {
         Ok(())
     }
 
-    pub async fn hold(&self, member: MemberId, Holding { job, run, begun }: Holding) -> Result<()> {
-        let row = holding::Model { member: member.0, job: job.0, run: run.0, begun: begun.into() };
-        dialect::upsert(self.writer(), vec![row]).await
+    /// At least as many as the open jobs that the member has, and more if some have gone to others since.
+    pub async fn count_open_holdings(&self, member: MemberId) -> Result<usize> {
+        let of_job = job::Entity::find().select_only().column(job::Column::Open).limit(1);
+        let of_job =
+            of_job.filter(Expr::col((job::Entity, job::Column::Run)).equals((holding::Entity, holding::Column::Run)));
+        let of_job =
+            of_job.filter(Expr::col((job::Entity, job::Column::Id)).equals((holding::Entity, holding::Column::Job)));
+        let held = holding::Entity::find().filter(holding::Column::Member.eq(member.0)).select_only();
+        let open = held.expr(Expr::from(of_job.into_query())).into_tuple::<Option<bool>>().all(self.reader()).await?;
+        Ok(open.into_iter().filter(|&open| open == Some(true)).count())
     }
 
     /// Oldest first.
@@ -229,11 +279,7 @@ impl Store {
         Ok(rows.into_iter().map(holding::Model::read).collect())
     }
 
-    pub async fn holding(&self, member: MemberId, job: JobId) -> Result<Option<Holding>> {
-        Ok(holding::Entity::find_by_id((member.0, job.0)).one(self.reader()).await?.map(holding::Model::read))
-    }
-
-    /// Leaves the holding alone if the member has pulled the job again since it was read.
+    /// Leaves the holding alone if the member has had another lease on the job since it was read.
     pub async fn let_go(&self, member: MemberId, held: Holding) -> Result<()> {
         let row = holding::Entity::delete_by_id((member.0, held.job.0));
         row.filter(holding::Column::Begun.eq(i64::from(held.begun))).exec(self.writer()).await?;

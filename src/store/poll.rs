@@ -29,7 +29,7 @@ pub(super) const PAGE: u64 = 1_024;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Store {
-    fn poll_interval(&self) -> Duration {
+    pub(super) fn poll_interval(&self) -> Duration {
         (self.settings.lease / 5).min(Duration::from_secs(1))
     }
 
@@ -91,7 +91,7 @@ impl Store {
 
     async fn find_waiting_work(&self) -> Result<()> {
         let mut by_tenant = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (tenant, queue) in self.wake.served_lanes().into_iter().chain(self.claimers.lanes()) {
+        for (tenant, queue) in self.wake.served_lanes() {
             by_tenant.entry(tenant).or_default().insert(queue.to_string(), queue);
         }
         let mut found = Vec::new();
@@ -113,7 +113,7 @@ impl Store {
                 }
             }
         }
-        self.claimers.wake(found.iter().map(|backlog| backlog.lane.clone()));
+
         if found.is_empty() { Ok(()) } else { self.report_backlog(found).await }
     }
 
@@ -133,6 +133,6 @@ impl Store {
     }
 }
 
-fn waiting(row: &work::Model) -> Option<Waiting> {
+pub(super) fn waiting(row: &work::Model) -> Option<Waiting> {
     Some(Waiting { since: Timestamp(row.since), run: RunId(row.run), node: row.node.parse().ok()?, last_member: None })
 }

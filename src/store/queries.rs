@@ -101,7 +101,11 @@ impl Store {
     }
 
     pub async fn run_of_job(&self, tenant: &Tenant, job: JobId) -> Result<Option<RunId>> {
+        let key = (tenant.clone(), job);
+        if let Some(run) = self.memos.runs_of_jobs.get(&key) {
+            return Ok(Some(run));
+        }
         let row = job::Entity::find_by_id((tenant.to_string(), job.0)).one(self.reader()).await?;
-        Ok(row.map(|row| RunId(row.run)))
+        Ok(row.map(|row| RunId(row.run)).inspect(|&run| self.memos.runs_of_jobs.put(key, run)))
     }
 }

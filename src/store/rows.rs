@@ -10,7 +10,9 @@ use super::{
     entity::{blob, event, finding, job, run, timer, work},
     firings::firing,
     happenings::Doings,
-    history, spending,
+    history,
+    outsiders::holding,
+    spending,
 };
 use crate::{
     engine::{Changes, Event, NodeEvent, Note, Purpose, Run, Spent, Status, WorkState},
@@ -28,6 +30,9 @@ pub struct Rows {
     pub spending: Vec<spending::share::Model>,
     pub work: Vec<work::Model>,
     pub work_gone: Vec<(Uuid, String)>,
+    pub holdings: Vec<holding::Model>,
+    /// Each a member and a job.
+    pub holdings_gone: Vec<(Uuid, Uuid)>,
     pub timers: Vec<timer::Model>,
     pub timers_gone: Vec<(Uuid,)>,
     pub findings: Vec<finding::Model>,
@@ -107,6 +112,7 @@ impl Rows {
         let happenings = self.add_findings(run, uncommitted);
         self.add_effects(run, uncommitted, happenings, now);
         for &index in &changes.work {
+            self.add_holding(run, index);
             match work_row(run, index) {
                 Some(row) => self.work.push(row),
                 None => self.work_gone.push((id, run.plan.nodes[index].id.to_string())),
@@ -116,6 +122,20 @@ impl Rows {
             deadline if deadline == uncommitted.stored_deadline => {}
             Some(due) => self.timers.push(timer::Model { run: id, due: due.0 }),
             None => self.timers_gone.push((id,)),
+        }
+    }
+
+    /// A job that is lost or fails keeps its row until its member has been told.
+    fn add_holding(&mut self, run: &Run, index: NodeIndex) {
+        let node = &run.nodes[index];
+        let Some((job, member)) = node.job.as_ref().and_then(|job| Some((job, job.member.filter(|_| job.external)?)))
+        else {
+            return;
+        };
+        if let Some((lease, _)) = node.lease().filter(|_| job.receipt.is_some()) {
+            self.holdings.push(holding::Model { member: member.0, job: job.id.0, run: run.id.0, begun: lease.into() });
+        } else if node.work.is_none() && job.is_accomplished() {
+            self.holdings_gone.push((member.0, job.id.0));
         }
     }
 

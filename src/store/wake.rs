@@ -117,6 +117,10 @@ impl Wake {
         *lock(&self.lanes) = lanes;
     }
 
+    pub(super) fn serve_also(&self, lane: LaneKey) {
+        lock(&self.lanes).push(lane);
+    }
+
     pub(super) fn served_lanes(&self) -> Vec<LaneKey> {
         lock(&self.lanes).clone()
     }

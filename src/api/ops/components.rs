@@ -15,7 +15,7 @@ use crate::{
     auth::{Caller, Grant, Need, permit},
     engine::{Brief, Holder, Outcome, Purpose, Queue},
     proto::gibson::component::v1 as proto,
-    store::{Attachments, Profile},
+    store::{Attachments, Lessee, Profile},
     types::{Component, ComponentKind, Mask, WorkId, WorkerId, limits::DESCRIPTION_BYTES},
 };
 
@@ -91,10 +91,13 @@ impl Ops {
     /// The caller's instance, which is thereby known to be alive. `None`: it must register again.
     async fn hear_instance(&self, caller: &Caller, id: &str) -> Result<Option<WorkerId>> {
         let Ok(instance) = id.parse() else { return Ok(None) };
-        if !self.store.knows_instance(&caller.tenant, &caller.principal, instance).await? {
-            return Ok(None);
-        }
-        self.keep_instance(caller, instance).await.map(|()| Some(instance))
+        let heard = self.store.hear((&caller.tenant, &caller.principal, instance), async {
+            if !self.store.knows_instance(&caller.tenant, &caller.principal, instance).await? {
+                return Ok(false);
+            }
+            self.keep_instance(caller, instance).await.map(|()| true)
+        });
+        Ok(heard.await?.then_some(instance))
     }
 
     pub async fn heartbeat(
@@ -149,9 +152,10 @@ impl Ops {
     ) -> Result<Option<(Brief, proto::PollWorkResponse)>> {
         let (component, holder) =
             (served_by(caller), Holder { worker, member: None, external: true, remote: false, sandbox: None });
-        let queues = [Queue::Component(component.clone())];
-        let claim = self.store.claim(&caller.tenant, &queues, holder, default_wait(component.kind), wait);
+        let lane = (caller.tenant.clone(), Queue::Component(component.clone()));
+        let claim = self.store.claim(&lane, holder, default_wait(component.kind), wait);
         let Some(brief) = claim.await? else { return Ok(None) };
+        self.store.remember_lessee(&brief, &caller.principal);
         let work = self.dispatch(&brief, async {
             let job = brief.job.as_ref().map(|job| job.id);
             let grant = self.sign(&brief, Grant::work(&brief.origin, component.clone(), brief.id, job)).await?;
@@ -179,12 +183,12 @@ impl Ops {
     ) -> Result<proto::SubmitResultResponse> {
         accept(caller, Need::Poll, &request)?;
         let work: WorkId = parse("work_id", &request.work_id)?;
-        let Some((worker, verifies)) = self.store.holder_of(&caller.tenant, work).await? else {
+        let Some(Lessee { worker, subject, verifies }) = self.store.lessee(&caller.tenant, work).await? else {
             let repeat = (Outcome::Interrupted, Attachments::default());
             self.store.answer(&caller.tenant, WorkerId(Default::default()), work, repeat).await?;
             return Ok(proto::SubmitResultResponse {});
         };
-        if self.store.subject_of(worker).await?.as_ref() != Some(&caller.principal) {
+        if subject.as_ref() != Some(&caller.principal) {
             return Err(Status::not_found(format!("{} does not have the work {work}", caller.principal)));
         }
         let reported = answer::read(served_by(caller).kind, verifies, request);

@@ -9,7 +9,7 @@ use super::Ops;
 use crate::{
     api::error::Result,
     auth::{Grant, permit_dispatch},
-    engine::{Brief, Command, Outcome, Queue, Release},
+    engine::{Brief, Outcome, Release},
     store::{self, Attachments},
 };
 
@@ -59,12 +59,9 @@ impl Ops {
         unless_overtaken(self.store.answer(&brief.origin.tenant, brief.holder.worker, brief.id, result).await)
     }
 
-    /// For work that its holder never saw. A member would drop the inputs of such a job, so it does not keep its seat.
+    /// For work that its holder never saw.
     pub(super) async fn give_back(&self, brief: &Brief) -> Result<()> {
-        self.store.take_back(brief.holder.worker, vec![brief.id], Release::Returned).await?;
-        let Some(member) = brief.holder.member else { return Ok(()) };
-        let unseat = Command::Unserved { node: brief.plan.nodes[brief.node].id.clone(), queue: Queue::Seated(member) };
-        unless_overtaken(self.store.command(&brief.origin.tenant, brief.id.run, unseat).await)
+        Ok(self.store.take_back(brief.holder.worker, vec![brief.id], Release::Returned).await?)
     }
 
     pub(super) async fn sign(&self, brief: &Brief, grant: Grant) -> Result<String> {
@@ -73,7 +70,7 @@ impl Ops {
     }
 }
 
-fn unless_overtaken<T>(answer: store::Result<T>) -> Result<()> {
+pub(super) fn unless_overtaken<T>(answer: store::Result<T>) -> Result<()> {
     match answer {
         Ok(_) | Err(store::Error::Refused(_)) => Ok(()),
         Err(error) => Err(error.into()),

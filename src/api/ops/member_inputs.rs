@@ -14,7 +14,7 @@ use super::{Ops, accept, members::holder, sign_in::Channel};
 use crate::{
     api::{error::Result, link::prompt::Prompt, view},
     auth::{Actor, Caller, Grant, Need},
-    engine::{self, Brief, Job, Outcome, Queue, Step},
+    engine::{self, Brief, Job, Outcome, Queue, Receipt, Step},
     plan::{JobSpec, NodeKind},
     proto::{
         gibson::{
@@ -89,7 +89,7 @@ impl Relay {
 
     async fn run(&self) -> Result<Infallible> {
         let (store, caller, holder) = (&self.ops.store, &self.caller, holder(self.member));
-        let (queues, mut seen) = ([Queue::Seated(self.member)], HashSet::<WorkId>::new());
+        let (lane, mut seen) = ((caller.tenant.clone(), Queue::Seated(self.member)), HashSet::<WorkId>::new());
         loop {
             let mut leases = Vec::from_iter(store.leases_of(holder.worker).await?);
             leases.sort_by_key(|&(work, since)| (since, work));
@@ -104,13 +104,12 @@ impl Relay {
                 sleep(self.ops.slice()).await;
                 continue;
             }
-            let claim = store.claim(&caller.tenant, &queues, holder, Some(WRAP_UP_TIME), self.ops.slice());
-            if let Some(brief) = claim.await? {
+            let until = Instant::now() + self.ops.slice();
+            while let Some(wait) = until.checked_duration_since(Instant::now())
+                && let Some(brief) = store.claim(&lane, holder, Some(WRAP_UP_TIME), wait).await?
+            {
                 seen.insert(brief.id);
-                match store.holding(self.member, job_of(&brief).id).await? {
-                    Some(_) => self.send(&brief).await?,
-                    None => self.ops.give_back(&brief).await?,
-                }
+                self.send(&brief).await?;
             }
         }
     }
@@ -141,12 +140,9 @@ impl Relay {
     /// Unless the member has acknowledged it, or got it by pulling.
     async fn send_again(&self, work: WorkId) -> Result<()> {
         let store = &self.ops.store;
-        let run = store.load_run(work.run).await?;
-        let Some(brief) = run.and_then(|run| run.brief(run.node_of_lease(work.lease)?, store.now())) else {
-            return Ok(());
-        };
-        match store.holding(self.member, job_of(&brief).id).await? {
-            Some(holding) if holding.begun < work.lease => self.send(&brief).await,
+        let run = store.read_run(work.run).await?;
+        match run.and_then(|run| run.brief(run.node_of_lease(work.lease)?, store.now())) {
+            Some(brief) if job_of(&brief).receipt == Some(Receipt::Sent) => self.send(&brief).await,
             _ => Ok(()),
         }
     }

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tonic::Status;
 
-use super::{Ops, accept, members::holder};
+use super::{
+    Ops, accept,
+    members::{holder, of_job},
+};
 use crate::{
     api::{
         error::{Result, invalid},
@@ -12,7 +15,7 @@ use crate::{
         view,
     },
     auth::{Caller, Need},
-    engine::{Brief, Command, JobCommand, Queue, Refusal, Reported, Step},
+    engine::{Brief, Command, MemberReport, Progress, Queue, Refusal, Reported},
     proto::{
         gibson::{
             bank::v1::MemberState,
@@ -22,8 +25,8 @@ use crate::{
         muster::{self, work_result::Outcome},
         typed,
     },
-    store::{self, Bank, Catalog, Holding},
-    types::{MemberId, WorkId, limits::DESCRIPTION_BYTES},
+    store::{Attachments, Bank, Catalog, Holding},
+    types::{JobId, MemberId, RunId, limits::DESCRIPTION_BYTES},
 };
 
 impl Ops {
@@ -41,31 +44,35 @@ impl Ops {
             return Ok(None);
         }
         let cap = bank.jobs_per_member as usize;
-        for queue in [Queue::Member(member), Queue::Bank(bank.id)] {
-            if self.open_jobs_of(member).await? >= cap {
-                break;
-            }
-            let queues = [queue];
-            let claim = self.store.claim(&caller.tenant, &queues, holder(member), None, Duration::ZERO);
-            let Some(brief) = claim.await? else { continue };
-            let job = brief.job.as_ref().expect("a turn has a job").id;
-            let holding = Holding { job, run: brief.id.run, begun: brief.id.lease };
-            let taken = async {
-                self.store.hold(member, holding).await?;
-                // Another call of the member's, on any replica, may have taken the same slot.
-                if self.open_jobs_of(member).await? > cap {
-                    return Ok(None);
-                }
-                self.dispatch(&brief, self.as_pulled(&brief, &caller.catalog)).await
-            };
-            let taken = taken.await;
-            if !matches!(taken, Ok(Some(_))) {
-                self.store.let_go(member, holding).await.ok();
-                self.give_back(&brief).await?;
-            }
-            return Ok(taken?.map(|job| (brief, job)));
+        if self.has_open_jobs(member, cap).await? {
+            return Ok(None);
         }
-        Ok(None)
+        let [pinned, shared] =
+            [Queue::Member(member), Queue::Bank(bank.id)].map(|queue| (caller.tenant.clone(), queue));
+        let mut brief = self.store.claim_stored(&pinned, holder(member), None).await?;
+        if brief.is_none() {
+            brief = self.store.claim(&shared, holder(member), None, Duration::ZERO).await?;
+        }
+        let Some(brief) = brief else { return Ok(None) };
+        let taken = async {
+            // Another call of the member's, on any replica, may have taken the same slot.
+            if self.has_open_jobs(member, cap + 1).await? {
+                return Ok(None);
+            }
+            self.dispatch(&brief, self.as_pulled(&brief, &caller.catalog)).await
+        };
+        let taken = taken.await;
+        if !matches!(taken, Ok(Some(_))) {
+            let job = brief.job.as_ref().expect("a turn has a job").id;
+            self.store.let_go(member, Holding { job, run: brief.id.run, begun: brief.id.lease }).await.ok();
+            self.give_back(&brief).await?;
+        }
+        Ok(taken?.map(|job| (brief, job)))
+    }
+
+    /// Runs are read only if the quick count leaves it open.
+    async fn has_open_jobs(&self, member: MemberId, count: usize) -> Result<bool> {
+        Ok(self.store.count_open_holdings(member).await? >= count && self.open_jobs_of(member).await? >= count)
     }
 
     /// A job takes up a slot for as long as it is open, because the member keeps its checkout.
@@ -86,7 +93,7 @@ impl Ops {
     async fn as_pulled(&self, brief: &Brief, catalog: &Catalog) -> Result<Job> {
         let gone = || Status::internal("the job is not in its run");
         let (run, id) =
-            (self.store.load_run(brief.id.run).await?.ok_or_else(gone)?, brief.job.as_ref().ok_or_else(gone)?.id);
+            (self.store.read_run(brief.id.run).await?.ok_or_else(gone)?, brief.job.as_ref().ok_or_else(gone)?.id);
         let (definition, (_, planned, state)) =
             (self.store.definition(&run.origin.plan).await?, run.job(id).ok_or_else(gone)?);
         let mut job = view::job(&self.store, &run, id, &definition).await?.ok_or_else(gone)?;
@@ -111,53 +118,47 @@ impl Ops {
         Ok(job)
     }
 
-    /// A turn has begun once it is pulled or reported as WORKING, and WAITING ends only a turn that has. So a report
-    /// that is sent twice cannot end the next turn.
     pub async fn report_job_state(
         &self,
         caller: &Caller,
         request: proto::ReportJobStateRequest,
     ) -> Result<proto::ReportJobStateResponse> {
         accept(caller, Need::BaseGrant, &request)?;
-        let (member, _) = self.hear_member(caller).await?;
-        let pulled = self.job_of_member(caller, &request.job_id).await?;
-        let (job, run, node) = (pulled.parts().1, pulled.run.id, &pulled.run.nodes[pulled.node]);
-        if let Some(closing) = job.closing.as_ref().filter(|_| !job.is_accomplished()) {
-            return Err(store::Error::from(Refusal::JobClosed(closing.verdict)).into());
-        }
+        let about = self.reported_on(caller, &request.job_id).await?;
         let (state, mask) = (request.state(), self.mask(&caller.tenant).await?);
-        let tell = async |command| self.store.command(&caller.tenant, run, Command::Job(job.id, command)).await;
-        if !request.claude_session_id.is_empty() && job.session.as_ref() != Some(&request.claude_session_id) {
-            tell(JobCommand::Session(mask.text(short("claude_session_id", request.claude_session_id)?))).await?;
-        }
-        let Some((lease, _)) = node.lease().filter(|(_, by)| *by == holder(member)) else {
-            return Ok(proto::ReportJobStateResponse::default());
+        let session = Some(mask.text(short("claude_session_id", request.claude_session_id)?));
+        let (progress, attachments) = match state {
+            JobState::Waiting => {
+                let turn = muster::TurnResult { reply: request.reply, error: request.error, ..Default::default() };
+                let (outcome, attachments) =
+                    result::read(&self.store, about.2, &mask, Some(Outcome::Turn(turn))).await?;
+                (Some(Progress::Waiting(Box::new(outcome))), attachments)
+            }
+            _ => ((state == JobState::Working).then_some(Progress::Working), Attachments::default()),
         };
-        let begun = self.store.holding(member, job.id).await?.is_some_and(|holding| holding.begun == lease);
-        match (state, begun, node.work.as_ref().map(|work| work.step)) {
-            (JobState::Working, false, _) => {
-                self.store.hold(member, Holding { job: job.id, run, begun: lease }).await?
-            }
-            (JobState::Waiting, true, Some(Step::Deliver)) if request.error.is_empty() => {
-                drop(tell(JobCommand::WrappedUp).await?)
-            }
-            (JobState::Waiting, true, step) => {
-                let outcome = match step {
-                    Some(Step::Deliver) => {
-                        Outcome::Failure(muster::Failure { message: request.error, retryable: false })
-                    }
-                    _ => Outcome::Turn(muster::TurnResult {
-                        reply: request.reply,
-                        error: request.error,
-                        ..Default::default()
-                    }),
-                };
-                let result = result::read(&self.store, run, &mask, Some(outcome)).await?;
-                self.store.answer(&caller.tenant, holder(member).worker, WorkId { run, lease }, result).await?;
-            }
-            _ => {}
-        }
+        let report = MemberReport::State { session: session.filter(|session| !session.is_empty()), progress };
+        self.pass_on(caller, about, report, attachments).await?;
         Ok(proto::ReportJobStateResponse::default())
+    }
+
+    /// Whether the job is this member's is for its run to say.
+    async fn reported_on(&self, caller: &Caller, id: &str) -> Result<(MemberId, JobId, RunId)> {
+        let (member, _) = self.hear_member(caller).await?;
+        let unknown = || of_job(id, Refusal::NoSuchJob.into());
+        let job = id.parse().map_err(|_| unknown())?;
+        Ok((member, job, self.store.run_of_job(&caller.tenant, job).await?.ok_or_else(unknown)?))
+    }
+
+    async fn pass_on(
+        &self,
+        caller: &Caller,
+        (member, job, run): (MemberId, JobId, RunId),
+        report: MemberReport,
+        attachments: Attachments,
+    ) -> Result<()> {
+        let told =
+            self.store.command_with(&caller.tenant, run, None, Command::Member(job, member, report), attachments);
+        told.await.map(drop).map_err(|error| of_job(&job.to_string(), error))
     }
 
     pub async fn report_deliverable(
@@ -166,31 +167,27 @@ impl Ops {
         request: proto::ReportDeliverableRequest,
     ) -> Result<proto::ReportDeliverableResponse> {
         accept(caller, Need::BaseGrant, &request)?;
-        self.hear_member(caller).await?;
-        let pulled = self.job_of_member(caller, &request.job_id).await?;
+        let about = self.reported_on(caller, &request.job_id).await?;
         let (deliverable, mask) = (request.deliverable.unwrap_or_default(), self.mask(&caller.tenant).await?);
         let merge_request = match deliverable.kind() {
             DeliverableKind::MergeRequest => true,
             DeliverableKind::PushBranch => false,
-            DeliverableKind::None => return Ok(proto::ReportDeliverableResponse::default()),
+            DeliverableKind::None => {
+                return self.job_of_member(caller, &request.job_id).await.map(|_| Default::default());
+            }
             DeliverableKind::Unspecified => {
                 return Err(invalid("deliverable.kind", "use PUSH_BRANCH or MERGE_REQUEST"));
             }
         };
         let field = |name: &str, value| short(&format!("deliverable.{name}"), value).map(|value| mask.text(value));
-        let mut reported = Reported {
+        let reported = Reported {
             merge_request,
             reference: field("ref", deliverable.r#ref)?,
             url: field("url", deliverable.url)?,
             repository: field("repository", deliverable.repository)?,
             commit: field("commit", deliverable.commit)?,
         };
-        if let ("", [only]) = (reported.repository.as_str(), &pulled.parts().0.repositories[..]) {
-            reported.repository = only.name.to_string();
-        }
-        self.store
-            .command(&caller.tenant, pulled.run.id, Command::Job(pulled.id, JobCommand::Report(reported)))
-            .await?;
+        self.pass_on(caller, about, MemberReport::Delivered(reported), Attachments::default()).await?;
         Ok(proto::ReportDeliverableResponse::default())
     }
 }

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tonic::Status;
 
-use super::{Ops, accept, banks::NO_SPILL, components::described, tokens::lifetime};
+use super::{Ops, accept, banks::NO_SPILL, components::described, leasing::unless_overtaken, tokens::lifetime};
 use crate::{
     api::error::{Result, no_such, parse_optional},
     auth::{Caller, Grant, Need, Scope, permit},
-    engine::{Command, Holder, Job, Queue, Release, Run, Step, Verdict},
+    engine::{Command, Holder, Job, MemberReport, Queue, Refusal, Run, Step, Verdict},
     plan::{JobSpec, NodeIndex},
     proto::{
         gibson::{
@@ -18,7 +18,7 @@ use crate::{
         muster,
     },
     store::{self, Action, Bank, Deed, Holding, Profile},
-    types::{BankId, JobId, MemberId, Principal, Role, Tenant, WorkId, WorkerId, text},
+    types::{BankId, JobId, MemberId, Principal, Role, Tenant, WorkerId, text},
 };
 
 /// A member is its own worker.
@@ -26,15 +26,25 @@ pub(super) fn holder(member: MemberId) -> Holder {
     Holder { worker: WorkerId(member.0), member: Some(member), external: true, remote: false, sandbox: None }
 }
 
+/// What a member is told of an error about the job that it named.
+pub(super) fn of_job(id: &str, error: store::Error) -> Status {
+    match error {
+        store::Error::Refused(Refusal::NoSuchJob | Refusal::NoSuchRun) => {
+            Status::not_found(format!("this member has no job `{}`", text::line(id, 80)))
+        }
+        error => error.into(),
+    }
+}
+
 /// A job that a member has pulled.
 pub(super) struct Pulled {
     pub id: JobId,
-    pub run: Run,
+    pub run: Arc<Run>,
     pub node: NodeIndex,
 }
 
 impl Pulled {
-    fn of(run: Run, id: JobId) -> Option<Self> {
+    fn of(run: Arc<Run>, id: JobId) -> Option<Self> {
         Some(Self { id, node: run.job(id)?.0, run })
     }
 
@@ -130,11 +140,15 @@ impl Ops {
                 format!("bank {} is no longer external; give agent {} the driver \"external\"", bank.name, bank.agent);
             return Err(Status::failed_precondition(why));
         }
-        self.keep_member(&caller.tenant, &caller.principal, member, bank.id).await?;
-        let profile = self.store.profile(holder(member).worker).await?;
-        if profile.is_none_or(|profile| profile.state == i32::from(MemberState::Launching)) {
-            self.store.put_profile(holder(member).worker, Some(bank.id), &Profile::default()).await?;
-        }
+        let heard = self.store.hear((&caller.tenant, &caller.principal, holder(member).worker), async {
+            self.keep_member(&caller.tenant, &caller.principal, member, bank.id).await?;
+            let profile = self.store.profile(holder(member).worker).await?;
+            if profile.is_none_or(|profile| profile.state == i32::from(MemberState::Launching)) {
+                self.store.put_profile(holder(member).worker, Some(bank.id), &Profile::default()).await?;
+            }
+            Result::Ok(true)
+        });
+        heard.await?;
         Ok((member, bank))
     }
 
@@ -182,44 +196,33 @@ impl Ops {
         let (run, node) = (pulled.run.id, &pulled.run.nodes[pulled.node]);
         let overdue = self.store.now() - self.store.settings.lease;
         let forgotten = node.work.as_ref().is_some_and(|work| work.step == Step::Turn && work.changed_at < overdue);
-        if let Some((lease, _)) = node.lease().filter(|_| forgotten) {
-            self.store.take_back(holder(member).worker, vec![WorkId { run, lease }], Release::Lost).await?;
-            let unseat =
-                Command::Unserved { node: pulled.run.plan.nodes[pulled.node].id.clone(), queue: Queue::Seated(member) };
-            match self.store.command(tenant, run, unseat).await {
-                Ok(_) | Err(store::Error::Refused(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
+        let Some((lease, _)) = node.lease().filter(|_| forgotten) else { return Ok(()) };
+        let forgot = Command::Member(pulled.id, member, MemberReport::Forgot(lease));
+        unless_overtaken(self.store.command(tenant, run, forgot).await)
     }
 
     /// With some that it no longer has.
     pub(super) async fn pulled_by(&self, member: MemberId) -> Result<Vec<(Holding, Pulled)>> {
-        let mut pulled = Vec::new();
-        for holding in self.store.holdings(member).await? {
-            let run = self.store.load_run(holding.run).await?;
-            pulled.extend(run.and_then(|run| Pulled::of(run, holding.job)).map(|job| (holding, job)));
-        }
-        Ok(pulled)
+        let holdings = self.store.holdings(member).await?;
+        let runs = self.store.read_runs(holdings.iter().map(|holding| holding.run).collect()).await?;
+        let runs = runs.into_iter().map(|(id, run)| Ok((id, run?)));
+        let runs = runs.collect::<Result<BTreeMap<_, _>>>()?;
+        let pulled = |holding: Holding| Some((holding, Pulled::of(runs.get(&holding.run)?.clone(), holding.job)?));
+        Ok(holdings.into_iter().filter_map(pulled).collect())
     }
 
     async fn find_job(&self, tenant: &Tenant, job: JobId) -> Result<Option<Pulled>> {
         let Some(run) = self.store.run_of_job(tenant, job).await? else { return Ok(None) };
-        Ok(self.store.load_run(run).await?.and_then(|run| Pulled::of(run, job)))
+        Ok(self.store.read_run(run).await?.and_then(|run| Pulled::of(run, job)))
     }
 
     /// A job that the calling member has, or had when it closed.
     pub(super) async fn job_of_member(&self, caller: &Caller, id: &str) -> Result<Pulled> {
-        let unknown = || Status::not_found(format!("this member has no job `{}`", text::line(id, 80)));
+        let refused = |refusal: Refusal| of_job(id, refusal.into());
+        let unknown = || refused(Refusal::NoSuchJob);
         let pulled = self.find_job(&caller.tenant, id.parse().map_err(|_| unknown())?).await?.ok_or_else(unknown)?;
-        match pulled.parts().1 {
-            job if !job.external || job.member != caller.member() => Err(unknown()),
-            job if job.seat.is_none() => {
-                Err(Status::failed_precondition("the job has been queued again for any member"))
-            }
-            _ => Ok(pulled),
-        }
+        pulled.parts().1.belongs_to(caller.member().ok_or_else(unknown)?).map_err(refused)?;
+        Ok(pulled)
     }
 
     /// Oldest first.

@@ -144,6 +144,7 @@ fn of_note(note: &Note) -> muster::RunEvent {
         Note::Adopted => ("job.note", "it takes over the work from the run that this one retries".to_owned()),
         Note::Overridden(closing) => ("job.note", closing.reason.clone()),
         Note::Landed => ("job.landed", "its commit is merged".to_owned()),
+        Note::Begun => ("job.note", "its member has begun".to_owned()),
         Note::WrappedUp => ("job.note", "its member has wrapped up".to_owned()),
         Note::Unseated => ("job.note", "its member is gone, and another may take it".to_owned()),
     };

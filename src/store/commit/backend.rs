@@ -85,7 +85,6 @@ impl Backend for Stored {
         {
             self.store.ask_for_evaluator(&run.origin.tenant);
         }
-        self.store.claimers.wake(changes.work.iter().filter_map(|&index| run.waiting_in(index)));
         self.store.metrics.get().inspect(|metrics| metrics.committed(changes));
         telemetry::record(changes.spans.iter().map(|span| spans::describe(run, span)));
     }

@@ -1,13 +1,17 @@
-//! The workers linked to this replica, their free slots, and the work that waits for them.
+//! The workers linked to this replica, the callers that ask it for work, and the work that waits for them.
 //!
 //! Nothing here has to be true. The waiting lists are hints that the engine checks, and a poll refills them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::Request;
 use crate::{
@@ -21,6 +25,8 @@ use crate::{
 
 /// How much of one queue is kept in memory.
 const WAITING_PER_LANE: usize = 4096;
+/// How long a queue is still followed after someone has asked for its work.
+const ASKED_LATELY: Duration = Duration::from_secs(10);
 
 /// Bounded by the worker's slots, and by the results that it sends.
 pub type Notices = mpsc::UnboundedSender<Notice>;
@@ -89,6 +95,16 @@ pub struct Backlog {
     pub more: bool,
 }
 
+/// A caller that wants one piece of work. If there is none, it is dropped.
+pub struct Asker {
+    pub holder: Holder,
+    /// As in [`Command::Lease`].
+    pub within: Option<Duration>,
+    /// Otherwise it stays for one commit only.
+    pub waits: bool,
+    pub reply: oneshot::Sender<Box<Brief>>,
+}
+
 pub enum Update {
     Attach {
         tenant: Tenant,
@@ -107,6 +123,11 @@ pub enum Update {
         notices: Notices,
     },
     Found(Vec<Backlog>),
+    /// What was found for a caller that is about to ask.
+    Open(Backlog),
+    Ask(LaneKey, Asker),
+    /// This holder waits no longer.
+    Hurry(LaneKey, Holder),
 }
 
 /// A slot, taken for a piece of waiting work.
@@ -114,6 +135,8 @@ pub struct Claim {
     pub lane: LaneKey,
     pub waiting: Waiting,
     pub holder: Holder,
+    /// `None`: the holder is linked.
+    pub asker: Option<Asker>,
 }
 
 impl Claim {
@@ -122,7 +145,7 @@ impl Claim {
             node: self.waiting.node.clone(),
             queue: self.lane.1.clone(),
             holder: self.holder,
-            within: None,
+            within: self.asker.as_ref().and_then(|asker| asker.within),
         };
         Request::internal(self.waiting.run, lease)
     }
@@ -135,7 +158,7 @@ struct Link {
     held: HashMap<WorkId, Holder>,
 }
 
-/// A queue that some linked worker serves.
+/// A queue that some linked worker serves, or that is asked for.
 #[derive(Default)]
 struct Lane {
     waiting: BTreeMap<(Timestamp, RunId, NodeId), Option<MemberId>>,
@@ -145,6 +168,8 @@ struct Lane {
     holders: Vec<(Holder, u32)>,
     /// Where the search for a free slot starts, so that holders take turns.
     next: usize,
+    askers: VecDeque<Asker>,
+    asked_at: Option<Instant>,
 }
 
 pub struct Dispatcher {
@@ -153,11 +178,15 @@ pub struct Dispatcher {
     links: BTreeMap<WorkerId, Link>,
     lanes: BTreeMap<LaneKey, Lane>,
     busy_slots: HashMap<Holder, u32>,
+    /// The lanes with an asker that does not wait.
+    hurried: Vec<LaneKey>,
+    tidied_at: Instant,
 }
 
 impl Dispatcher {
     pub fn new(wake: Arc<Wake>) -> Self {
-        Self { wake, links: BTreeMap::new(), lanes: BTreeMap::new(), busy_slots: HashMap::new() }
+        let (links, lanes, busy_slots, hurried) = Default::default();
+        Self { wake, links, lanes, busy_slots, hurried, tidied_at: Instant::now() }
     }
 
     pub fn update(&mut self, update: Update) {
@@ -176,8 +205,50 @@ impl Dispatcher {
             Update::Detach { worker, notices } if self.link(worker, &notices).is_some() => self.unlink(worker),
             Update::Detach { .. } => return,
             Update::Found(backlogs) => return backlogs.into_iter().for_each(|backlog| self.refill(backlog)),
+            Update::Open(backlog) => {
+                self.open(&backlog.lane);
+                return self.refill(backlog);
+            }
+            Update::Ask(key, asker) => {
+                self.hurried.extend((!asker.waits).then(|| key.clone()));
+                return self.open(&key).askers.push_back(asker);
+            }
+            Update::Hurry(key, holder) => {
+                let askers = self.open(&key).askers.iter_mut();
+                askers.filter(|asker| asker.holder == holder).for_each(|asker| asker.waits = false);
+                return self.hurried.push(key);
+            }
         }
         self.rebuild_lanes();
+    }
+
+    fn open(&mut self, key: &LaneKey) -> &mut Lane {
+        let lane = self.lanes.entry(key.clone()).or_insert_with(|| {
+            self.wake.serve_also(key.clone());
+            Lane { more: true, ..Lane::default() }
+        });
+        lane.asked_at = Some(Instant::now());
+        lane
+    }
+
+    /// Tells the askers that do not wait that there is nothing for them.
+    pub fn dismiss(&mut self) {
+        for key in self.hurried.drain(..) {
+            self.lanes.entry(key).and_modify(|lane| lane.askers.retain(|asker| asker.waits));
+        }
+        if self.tidied_at.elapsed() > ASKED_LATELY {
+            self.drop_unserved_lanes();
+        }
+    }
+
+    fn drop_unserved_lanes(&mut self) {
+        self.lanes.retain(|_, lane| {
+            lane.askers.retain(|asker| !asker.reply.is_closed());
+            let is_asked = !lane.askers.is_empty() || lane.asked_at.is_some_and(|at| at.elapsed() < ASKED_LATELY);
+            is_asked || !lane.holders.is_empty()
+        });
+        self.wake.serve(self.lanes.keys().cloned().collect());
+        self.tidied_at = Instant::now();
     }
 
     /// The worker's link, unless a newer one has replaced the one that `notices` belongs to.
@@ -210,8 +281,7 @@ impl Dispatcher {
                 lane.holders.push((holder, slots));
             }
         }
-        self.lanes.retain(|_, lane| !lane.holders.is_empty());
-        self.wake.serve(self.lanes.keys().cloned().collect());
+        self.drop_unserved_lanes();
     }
 
     fn refill(&mut self, backlog: Backlog) {
@@ -229,7 +299,14 @@ impl Dispatcher {
         }
     }
 
-    /// Work that no linked worker can do is left to the store.
+    /// Others have taken much of what is listed, so it is read anew.
+    pub fn distrust(&mut self, key: &LaneKey) {
+        if let Some(lane) = self.lanes.get_mut(key) {
+            (lane.waiting, lane.more) = (BTreeMap::new(), true);
+        }
+    }
+
+    /// Work that nobody here can do is left to the store.
     pub fn wait(&mut self, key: &LaneKey, waiting: Waiting) {
         let Some(lane) = self.lanes.get_mut(key) else { return };
         let last_member = lane.waiting.entry((waiting.since, waiting.run, waiting.node)).or_default();
@@ -244,14 +321,22 @@ impl Dispatcher {
     pub fn claim(&mut self) -> Option<Claim> {
         let ready = self.lanes.iter_mut().filter_map(|(key, lane)| {
             let ((since, ..), &last_member) = lane.waiting.first_key_value()?;
-            Some((*since, lane.free_holder(last_member, &self.busy_slots)?, key, lane))
+            let (since, position) = (*since, lane.free_holder(last_member, &self.busy_slots));
+            while lane.askers.pop_front_if(|asker| asker.reply.is_closed()).is_some() {}
+            (position.is_some() || !lane.askers.is_empty()).then_some((since, position, key, lane))
         });
         let (_, position, key, lane) = ready.min_by_key(|(since, ..)| *since)?;
         let ((since, run, node), last_member) = lane.waiting.pop_first()?;
-        let holder = lane.holders[position].0;
-        lane.next = position + 1;
-        *self.busy_slots.entry(holder).or_default() += 1;
-        Some(Claim { lane: key.clone(), waiting: Waiting { since, run, node, last_member }, holder })
+        let (holder, asker) = match position {
+            Some(position) => {
+                let holder = lane.holders[position].0;
+                lane.next = position + 1;
+                *self.busy_slots.entry(holder).or_default() += 1;
+                (holder, None)
+            }
+            None => lane.askers.pop_front().map(|asker| (asker.holder, Some(asker)))?,
+        };
+        Some(Claim { lane: key.clone(), waiting: Waiting { since, run, node, last_member }, holder, asker })
     }
 
     /// Ties a claimed slot to the lease that it got.
@@ -260,12 +345,24 @@ impl Dispatcher {
         earlier.into_iter().for_each(|holder| self.free(holder));
     }
 
-    pub fn free(&mut self, holder: Holder) {
+    fn free(&mut self, holder: Holder) {
         self.busy_slots.entry(holder).and_modify(|busy| *busy = busy.saturating_sub(1));
     }
 
-    pub fn put_back(&mut self, claim: Claim) {
-        self.free(claim.holder);
+    /// For a claim that got no lease: its holder may take other work.
+    pub fn undo(&mut self, claim: &mut Claim) {
+        match claim.asker.take() {
+            Some(asker) => self.open(&claim.lane).askers.push_front(asker),
+            None => self.free(claim.holder),
+        }
+    }
+
+    /// For a claim whose commit failed, with its lease if it had got that far.
+    pub fn put_back(&mut self, mut claim: Claim, work: Option<WorkId>) {
+        match work.filter(|_| claim.asker.is_none()) {
+            Some(work) => self.forget(work, claim.holder.worker),
+            None => self.undo(&mut claim),
+        }
         self.wait(&claim.lane, claim.waiting);
     }
 
@@ -276,8 +373,15 @@ impl Dispatcher {
         }
     }
 
-    pub fn assign(&self, brief: Brief) {
-        self.notify(brief.holder.worker, Notice::Assign(Box::new(brief)));
+    /// Returns false if whoever asked has hung up. A linked worker makes up for a lost notice itself.
+    pub fn assign(&self, claim: Claim, brief: Brief) -> bool {
+        match claim.asker {
+            Some(asker) => asker.reply.send(Box::new(brief)).is_ok(),
+            None => {
+                self.notify(claim.holder.worker, Notice::Assign(Box::new(brief)));
+                true
+            }
+        }
     }
 
     /// Tells workers of the leases that a commit took from them, and of the jobs that it closed.

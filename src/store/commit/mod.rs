@@ -21,19 +21,21 @@ use tokio::{sync::mpsc, time::Instant};
 
 pub use backend::Backend;
 pub(super) use backend::Stored;
-pub use dispatch::{Backlog, Capacity, LaneKey, Notice, Notices, Seat, Update, Waiting};
+pub use dispatch::{Asker, Backlog, Capacity, LaneKey, Notice, Notices, Seat, Update, Waiting};
 pub use request::{Action, Message, Request};
 use round::Round;
 
 use super::{Error, Result, Retention, cache::Cache, wake::Hint};
 pub use super::{rows::Rows, wake::Wake};
 use crate::{
-    engine::{Command, Outcome, Release, Run},
+    engine::{Command, Outcome, Release, Run, Status},
     types::{RunId, WorkId, WorkerId, limits::MIB},
 };
 
 const BATCH_REQUESTS: usize = 512;
 const BATCH_BYTES: usize = 16 * MIB;
+/// A run that waits for a person leaves the cache, unless it has more events than this to read again.
+const QUICKLY_READ: u64 = 1_000;
 /// How long a request is tried again through an outage, before its sender is told.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Another replica may end a cached run, and retention then delete it along with its fence.
@@ -139,14 +141,11 @@ impl<B: Backend> CommitLoop<B> {
     }
 
     /// Everything that had to wait for the commit.
-    fn act(&mut self, round: Round, batch: Vec<Request>, answers: Vec<Result<()>>) {
+    fn act(&mut self, mut round: Round, batch: Vec<Request>, answers: Vec<Result<()>>) {
         // Acknowledgements go first: a worker keeps a turn's checkout only once it knows that the turn counted.
         for (request, answer) in batch.into_iter().zip(answers) {
-            let run = answer.and_then(|()| self.runs.peek(&request.run).cloned().ok_or_else(Error::stopping));
-            let lease = run.as_ref().ok().and_then(|run| request.lease_in(run));
-            if !request.answer(run) {
-                self.unheard.extend(lease);
-            }
+            let run = answer.and_then(|()| self.runs.peek(&request.run).ok_or_else(Error::stopping));
+            request.answer(run);
         }
         for (id, uncommitted) in round.changed() {
             let Some(run) = self.runs.peek(&id) else { continue };
@@ -154,33 +153,36 @@ impl<B: Backend> CommitLoop<B> {
             self.wake.run_changed(run, uncommitted.first_seq());
             self.backend.committed(run, &uncommitted.changes);
         }
-        for lease in &round.leases {
-            let run = self.runs.peek(&lease.work.run);
-            if let Some(brief) = run.and_then(|run| run.brief(lease.node, round.now)) {
-                self.dispatcher.assign(brief);
+        for lease in std::mem::take(&mut round.leases) {
+            let (run, worker) = (self.runs.peek(&lease.work.run), lease.claim.holder.worker);
+            if let Some(brief) = run.and_then(|run| run.brief(lease.node, round.now))
+                && !self.dispatcher.assign(lease.claim, brief)
+            {
+                self.unheard.insert((lease.work, worker));
             }
         }
         if round.changed().next().is_some() {
             self.wake.hint_others(Hint::Progress);
         }
         for id in round.seen() {
-            if self.runs.peek(&id).is_some_and(|run| run.status.has_ended()) {
+            let rests = |run: &Arc<Run>| run.shown_status() == Status::Waiting && run.seq < QUICKLY_READ;
+            if self.runs.peek(&id).is_some_and(|run| run.status.has_ended() || rests(run)) {
                 self.runs.remove(&id);
             }
         }
+        self.dispatcher.dismiss();
         self.dispatcher.ask_for_more();
     }
 
     /// Forgets what the failed batch decided, and puts back the requests that deserve another try.
     async fn recover(&mut self, round: Round, mut batch: Vec<Request>, error: Error) {
         round.changed().for_each(|(id, _)| self.runs.remove(&id));
-        round.claims.into_iter().for_each(|claim| self.dispatcher.put_back(claim));
+        round.claims.into_iter().for_each(|claim| self.dispatcher.put_back(claim, None));
         batch.iter_mut().for_each(|request| request.first_tried = request.first_tried.or(Some(round.now)));
 
         for lease in round.leases {
             let (work, worker) = (lease.work, lease.claim.holder.worker);
-            self.dispatcher.forget(work, worker);
-            self.dispatcher.wait(&lease.claim.lane, lease.claim.waiting);
+            self.dispatcher.put_back(lease.claim, Some(work));
             self.unheard.extend(matches!(error, Error::Unavailable(_)).then_some((work, worker)));
         }
         match &error {
@@ -199,6 +201,7 @@ impl<B: Backend> CommitLoop<B> {
                 for request in batch.extract_if(.., |request| request.is_expiry() || request.first_tried < given_up) {
                     request.answer(Err(error.clone()));
                 }
+                self.dispatcher.dismiss();
                 // A connection that merely went stale costs no wait.
                 self.backend.back_off(Duration::from_millis(10) * (2u32.pow(self.outages.min(6)) - 1)).await;
                 self.outages += 1;

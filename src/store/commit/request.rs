@@ -50,9 +50,8 @@ pub enum Action {
 }
 
 enum Reply {
-    Caller(oneshot::Sender<Result<Arc<Run>>>),
-    /// Looks at the run within the loop. Returns whether anyone was still there.
-    Look(Box<dyn FnOnce(Result<Arc<Run>>) -> bool + Send + Sync>),
+    /// Looks at the run within the loop.
+    Look(Box<dyn FnOnce(Result<&Arc<Run>>) + Send + Sync>),
     Worker(Notices, WorkId),
     Nobody,
 }
@@ -82,8 +81,26 @@ impl Request {
 
     /// With the run as it is after the command.
     pub fn with_reply(self) -> (Self, oneshot::Receiver<Result<Arc<Run>>>) {
+        self.with_look(Arc::clone)
+    }
+
+    fn with_look<T: Send + 'static>(
+        self,
+        look: impl FnOnce(&Arc<Run>) -> T + Send + Sync + 'static,
+    ) -> (Self, oneshot::Receiver<Result<T>>) {
         let (caller, answer) = oneshot::channel();
-        (Self { reply: Reply::Caller(caller), ..self }, answer)
+        let reply = Reply::Look(Box::new(move |run| drop(caller.send(run.map(look)))));
+        (Self { reply, ..self }, answer)
+    }
+
+    /// A caller's command. A repeat under the same `key` changes nothing, and succeeds as the first did.
+    fn command(tenant: &Tenant, run: RunId, key: Option<&str>, command: Command) -> Self {
+        let mut bits = uuid::Uuid::now_v7().as_u64_pair().1.to_le_bytes();
+        if let Some(key) = key {
+            blake3::Hasher::new().update(key.as_bytes()).finalize_xof().fill(&mut bits);
+        }
+        let id = CommandId::of_request(u64::from_le_bytes(bits));
+        Self::new(run, Some(tenant.clone()), Some(id), Action::Decide(command))
     }
 
     pub fn acknowledged_through(self, notices: &Notices, work: WorkId) -> Self {
@@ -94,25 +111,16 @@ impl Request {
         matches!(self.action, Action::Decide(Command::Release { cause: Release::Lost, .. }))
     }
 
-    /// The lease that this request asked for and got.
-    pub fn lease_in(&self, run: &Run) -> Option<(WorkId, WorkerId)> {
-        let Action::Decide(Command::Lease { node, holder, .. }) = &self.action else { return None };
-        let (lease, _) = run.nodes[*run.plan.index.get(node)?].lease().filter(|(_, held_by)| held_by == holder)?;
-        Some((WorkId { run: run.id, lease }, holder.worker))
-    }
-
-    /// Returns whether anyone was still there to hear it.
-    pub fn answer(self, answer: Result<Arc<Run>>) -> bool {
+    pub fn answer(self, answer: Result<&Arc<Run>>) {
         match (self.reply, answer) {
-            (Reply::Caller(caller), answer) => caller.send(answer).is_ok(),
+            (Reply::Look(look), answer) => look(answer),
             (Reply::Worker(notices, _), Err(error @ Error::Unavailable(_))) => {
-                notices.send(Notice::Failed(error)).is_ok()
+                drop(notices.send(Notice::Failed(error)))
             }
             (Reply::Worker(notices, work), answer) => {
-                notices.send(Notice::Ack { work, accepted: answer.is_ok() }).is_ok()
+                drop(notices.send(Notice::Ack { work, accepted: answer.is_ok() }))
             }
-            (Reply::Look(look), answer) => look(answer),
-            (Reply::Nobody, _) => false,
+            (Reply::Nobody, _) => {}
         }
     }
 }
@@ -148,12 +156,7 @@ impl Store {
         command: Command,
         look: impl FnOnce(&Arc<Run>) -> T + Send + Sync + 'static,
     ) -> Result<T> {
-        let (caller, answer) = oneshot::channel();
-        let reply = Reply::Look(Box::new(move |run| caller.send(run.map(|run| look(&run))).is_ok()));
-        let id = CommandId::of_request(uuid::Uuid::now_v7().as_u64_pair().1);
-        let request = Request { reply, ..Request::new(run, Some(tenant.clone()), Some(id), Action::Decide(command)) };
-        self.send(request).await?;
-        answer.await.map_err(|_| Error::stopping())?
+        self.ask_and_look(Request::command(tenant, run, None, command), look).await
     }
 
     /// Like [`Self::command`]. A repeat under the same `key` changes nothing, and succeeds as the first did.
@@ -165,13 +168,7 @@ impl Store {
         command: Command,
         attachments: Attachments,
     ) -> Result<Arc<Run>> {
-        let mut bits = uuid::Uuid::now_v7().as_u64_pair().1.to_le_bytes();
-        if let Some(key) = key {
-            blake3::Hasher::new().update(key.as_bytes()).finalize_xof().fill(&mut bits);
-        }
-        let id = CommandId::of_request(u64::from_le_bytes(bits));
-        self.ask(Request { attachments, ..Request::new(run, Some(tenant.clone()), Some(id), Action::Decide(command)) })
-            .await
+        self.ask(Request { attachments, ..Request::command(tenant, run, key, command) }).await
     }
 
     /// Commits the result of a lease, for a holder that has no link.
@@ -181,8 +178,8 @@ impl Store {
         worker: WorkerId,
         work: WorkId,
         result: (Outcome, Attachments),
-    ) -> Result<Arc<Run>> {
-        self.ask(Request::result(tenant, worker, work, result)).await
+    ) -> Result<()> {
+        self.ask_and_look(Request::result(tenant, worker, work, result), |_| ()).await
     }
 
     /// Commits the server's own commands. One that is refused has been overtaken, which is no error.
@@ -190,8 +187,9 @@ impl Store {
         &self,
         commands: impl IntoIterator<Item = (RunId, Command)>,
     ) -> Result<()> {
-        let asked =
-            commands.into_iter().map(async |(run, command)| self.ask(Request::internal(run, command)).await.err());
+        let asked = commands
+            .into_iter()
+            .map(async |(run, command)| self.ask_and_look(Request::internal(run, command), |_| ()).await.err());
         let errors = futures_util::future::join_all(asked).await;
         for error in errors.into_iter().flatten() {
             match error {
@@ -243,12 +241,20 @@ impl Store {
     }
 
     async fn ask(&self, request: Request) -> Result<Arc<Run>> {
-        let (request, answer) = request.with_reply();
+        self.ask_and_look(request, Arc::clone).await
+    }
+
+    async fn ask_and_look<T: Send + 'static>(
+        &self,
+        request: Request,
+        look: impl FnOnce(&Arc<Run>) -> T + Send + Sync + 'static,
+    ) -> Result<T> {
+        let (request, answer) = request.with_look(look);
         self.send(request).await?;
         answer.await.map_err(|_| Error::stopping())?
     }
 
-    async fn send(&self, message: impl Into<Message>) -> Result<()> {
+    pub(in crate::store) async fn send(&self, message: impl Into<Message>) -> Result<()> {
         let mut message = message.into();
         if let Message::Request(request) = &mut message {
             request.turn = Turns::for_command(request.attachments.bytes()).await;

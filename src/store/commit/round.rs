@@ -16,6 +16,9 @@ use crate::{
     types::{RunId, Timestamp, WorkId},
 };
 
+/// How often in one round slots may come back unused, before the lists that they were claimed from are read anew.
+const STALE_CLAIMS: u32 = 8;
+
 pub struct Round {
     pub now: Timestamp,
     runs: BTreeMap<RunId, Uncommitted>,
@@ -152,12 +155,12 @@ impl<B: Backend> CommitLoop<B> {
 
     /// Fills the free slots with the oldest waiting work, whether it is from this round or not.
     pub(super) async fn lease_waiting_work(&mut self, round: &mut Round) -> Result<()> {
-        loop {
+        for tries in 1.. {
             round.claims = std::iter::from_fn(|| self.dispatcher.claim()).collect();
             let requests: Vec<_> = round.claims.iter().map(Claim::request).collect();
             let answers = self.decide(round, &requests).await?;
             let mut slots_came_back = false;
-            for (claim, answer) in std::mem::take(&mut round.claims).into_iter().zip(answers) {
+            for (mut claim, answer) in std::mem::take(&mut round.claims).into_iter().zip(answers) {
                 let run = answer.ok().and_then(|()| self.runs.peek(&claim.waiting.run));
                 let leased = run.and_then(|run| {
                     let node = *run.plan.index.get(&claim.waiting.node)?;
@@ -167,15 +170,19 @@ impl<B: Backend> CommitLoop<B> {
                     self.dispatcher.hold(work, claim.holder);
                     round.leases.push(Lease { work, node, claim });
                 } else {
-                    self.dispatcher.free(claim.holder);
+                    self.dispatcher.undo(&mut claim);
+                    if tries >= STALE_CLAIMS {
+                        self.dispatcher.distrust(&claim.lane);
+                    }
                     slots_came_back = true;
                 }
             }
             if !slots_came_back {
-                return Ok(());
+                break;
             }
             self.list_queued_work(round);
         }
+        Ok(())
     }
 
     pub(super) fn rows(&self, round: &Round) -> Rows {

@@ -14,26 +14,24 @@ use musterd::{
 use tokio::sync::mpsc;
 use tokio_stream::{StreamExt, wrappers::UnboundedReceiverStream};
 
-use crate::workload::{IN_FLIGHT, PASSES, commit, payload};
+use crate::{
+    fanout::BRANCHES,
+    payload::{commit, payload, report, run_of},
+};
 
-#[derive(serde::Deserialize)]
-struct Question {
-    pass: u32,
-}
-
-pub async fn serve(address: &str, token: &str) -> Result<()> {
+pub async fn serve(client: Client) -> Result<()> {
     let offer = |name: &str| muster::Offer { name: name.into(), ..Default::default() };
     let (send, outbox) = mpsc::unbounded_channel();
     send.send(Request::Hello(muster::Hello {
         worker_id: WorkerId::generate().to_string(),
-        tools: vec![offer("scanner"), offer("verifier")],
+        tools: vec![offer("scanner"), offer("verifier"), offer("branch")],
         agents: vec![offer("fixer")],
-        slots: IN_FLIGHT,
+        slots: BRANCHES,
         sandbox: "bwrap".into(),
         ..Default::default()
     }))?;
     let requests = UnboundedReceiverStream::new(outbox).map(|message| muster::LinkRequest { message: Some(message) });
-    let mut responses = Client::connect(address, token)?.worker().link(requests).await?.into_inner();
+    let mut responses = client.worker().link(requests).await?.into_inner();
 
     let mut heartbeat = tokio::time::interval(Duration::from_secs(10));
     let mut held = BTreeMap::new();
@@ -49,20 +47,30 @@ pub async fn serve(address: &str, token: &str) -> Result<()> {
         };
         match response {
             Response::Assignment(muster::Assignment { work_id, member_id, work: Some(work), .. }) => {
-                let outcome = Some(perform(work_id.split_once('.').unwrap_or_default().0, work)?);
+                let outcome = Some(perform(run_of(&work_id), work)?);
                 held.insert(work_id.clone(), member_id);
                 send.send(Request::Result(muster::WorkResult { work_id, outcome }))?;
             }
             Response::Ack(muster::Ack { work_id, accepted: true }) => drop(held.remove(&work_id)),
+            Response::Welcome(_) => println!("ready"),
             Response::Ack(refused) => bail!("a result was refused: {refused:?}"),
             _ => {}
         }
     }
 }
 
+#[derive(serde::Deserialize)]
+struct Branch {
+    index: String,
+}
+
 fn perform(run: &str, work: Work) -> Result<Outcome> {
     Ok(match work {
-        Work::Tool(_) | Work::Agent(_) => Outcome::OutputJson(serde_json::to_string(payload(run, "scan", 0))?),
+        Work::Tool(tool) if tool.tool == "branch" => {
+            let Branch { index } = serde_json::from_str(&tool.input_json)?;
+            Outcome::OutputJson(serde_json::to_string(payload(run, "branch", index.parse()?))?)
+        }
+        Work::Tool(_) => Outcome::OutputJson(serde_json::to_string(payload(run, "scan", 0))?),
         Work::Turn(turn) => {
             let head = muster::RepositoryHead {
                 name: "api".into(),
@@ -76,9 +84,7 @@ fn perform(run: &str, work: Work) -> Result<Outcome> {
             Outcome::Turn(muster::TurnResult { reply: "Done.".into(), repositories: vec![head], ..Default::default() })
         }
         Work::Verification(verification) => {
-            let Question { pass } = serde_json::from_str(&verification.question_json)?;
-            let (passed, report) = (pass == PASSES, payload(run, "verify", pass));
-            let report_json = format!(r#"{{"pass":{passed},"score":{},"report":"{report}"}}"#, u8::from(passed));
+            let report_json = report(run, &verification.question_json)?;
             Outcome::Verification(muster::VerificationResult { report_json, protection: verification.protection })
         }
         Work::Delivery(delivery) => {

@@ -1,27 +1,25 @@
 //! The `loop` workload: a scan, three passes of a turn and a verifier, and a delivery. Each step gives 1 KiB.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::LazyLock,
-};
-
-use anyhow::{Result, anyhow, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Result, ensure};
 use musterd::{
     client::Client,
-    plan,
     proto::muster::{
-        ApplyConfigRequest, ApplyMissionRequest, BankConfig, ConnectorConfig, DownloadBundleRequest,
-        GetCheckpointRequest, GetRunRequest, Run, StartRunRequest, start_run_request::Mission,
+        ApplyConfigRequest, BankConfig, ConnectorConfig, DownloadBundleRequest, GetCheckpointRequest, GetRunRequest,
+        Run,
     },
-    types::RunId,
 };
 use serde::Deserialize;
+
+use crate::{
+    payload::{commit, payload},
+    stage,
+};
 
 pub const IN_FLIGHT: u32 = 64;
 pub const PASSES: u32 = 3;
 pub const STEPS: u32 = 2 * PASSES + 2;
-const PAYLOAD_BYTES: usize = 1024;
+pub const MEMBERS: u32 = 8;
+pub const FORGE: &str = "https://git.example";
 
 const MISSION: &str = r#"
 name: loop
@@ -44,57 +42,18 @@ nodes:
       max_passes: 3
 "#;
 
-/// Pseudo-random text, the same in every process, so that compression cannot erase the payloads.
-static NOISE: LazyLock<String> = LazyLock::new(|| {
-    let mut bytes = vec![0; 3 << 20];
-    blake3::Hasher::new().finalize_xof().fill(&mut bytes);
-    BASE64_STANDARD.encode(bytes)
-});
-
-fn hash(key: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    key.hash(&mut hasher);
-    hasher.finish()
-}
-
-pub fn payload(run: &str, step: &str, pass: u32) -> &'static str {
-    let start = hash((run, step, pass)) as usize % (NOISE.len() - PAYLOAD_BYTES);
-    &NOISE[start..start + PAYLOAD_BYTES]
-}
-
-/// Pass 0 is the base.
-pub fn commit(run: &str, pass: u32) -> String {
-    format!("{:040x}", hash((run, pass)))
-}
-
 pub async fn apply(client: &Client) -> Result<()> {
     let bank = BankConfig {
         name: "fixers".into(),
         agent: "fixer".into(),
-        members: 8,
-        jobs_per_member: IN_FLIGHT / 8,
+        members: MEMBERS,
+        jobs_per_member: IN_FLIGHT / MEMBERS,
         ..Default::default()
     };
-    let connector = ConnectorConfig {
-        name: "git".into(),
-        kind: "git".into(),
-        url: "https://git.example".into(),
-        ..Default::default()
-    };
+    let connector = ConnectorConfig { name: "git".into(), kind: "git".into(), url: FORGE.into(), ..Default::default() };
     let config = ApplyConfigRequest { banks: vec![bank], connectors: vec![connector], ..Default::default() };
     client.tenant().apply_config(config).await?;
-    let definition = plan::load(MISSION).map_err(|problems| anyhow!("{problems:?}"))?.definition;
-    client.tenant().apply_mission(ApplyMissionRequest { definition: Some(definition) }).await?;
-    Ok(())
-}
-
-pub async fn run(client: &Client) -> Result<Run> {
-    let (run_id, mission) = (RunId::generate().to_string(), Some(Mission::Name("loop".into())));
-    Ok(client
-        .runs()
-        .start_run(StartRunRequest { run_id, mission, wait: true, ..Default::default() })
-        .await?
-        .into_inner())
+    stage::apply(client, MISSION).await
 }
 
 #[derive(Deserialize)]
@@ -103,7 +62,8 @@ struct JobOutput<'a> {
     verdict: &'a str,
     attempts: Vec<Attempt<'a>>,
     deliverables: [Deliverable<'a>; 1],
-    delivery_log: &'a str,
+    #[serde(default)]
+    delivery_log: Option<&'a str>,
 }
 
 #[derive(Deserialize)]
@@ -115,38 +75,43 @@ struct Attempt<'a> {
 
 #[derive(Deserialize)]
 struct Commits {
-    api: String,
+    api: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Deliverable<'a> {
     commit: &'a str,
+    url: &'a str,
 }
 
-/// Fails unless the run holds what each of its steps gave.
-pub fn check(run: &Run) -> Result<()> {
+/// Fails unless the run holds what each of its steps gave. An external member keeps its commits to itself.
+pub fn check(run: &Run, external: bool) -> Result<()> {
     ensure!(run.status == "completed" && run.nodes.len() == 2, "{run:?}");
     let (scan, job): (&str, JobOutput<'_>) =
         (serde_json::from_str(&run.nodes[0].output_json)?, serde_json::from_str(&run.nodes[1].output_json)?);
     let attempts_right = job.attempts.iter().zip(1..).all(|(attempt, pass)| {
         attempt.passed == (pass == PASSES)
             && attempt.report == payload(&run.id, "verify", pass)
-            && attempt.commits.api == commit(&run.id, pass)
+            && attempt.commits.api == (!external).then(|| commit(&run.id, pass))
     });
     let right = scan == payload(&run.id, "scan", 0)
         && job.verdict == "accomplished"
         && job.attempts.len() == PASSES as usize
         && attempts_right
         && job.deliverables[0].commit == commit(&run.id, PASSES)
-        && job.delivery_log == payload(&run.id, "deliver", 0);
+        && if external { job.deliverables[0].url } else { job.delivery_log.unwrap_or_default() }
+            .ends_with(payload(&run.id, "deliver", 0));
     ensure!(right, "a wrong result: {run:?}");
     Ok(())
 }
 
 /// Reads a run and its checkpoint back from the database.
-pub async fn check_stored(client: &Client, run: &Run) -> Result<()> {
+pub async fn check_stored(client: &Client, run: &Run, external: bool) -> Result<()> {
     let stored = client.runs().get_run(GetRunRequest { run_id: run.id.clone() }).await?.into_inner();
     ensure!(stored == *run, "the stored run differs: {stored:?}");
+    if external {
+        return Ok(());
+    }
     let job_id = serde_json::from_str::<JobOutput<'_>>(&run.nodes[1].output_json)?.job_id.to_owned();
     let mut checkpoint =
         client.runs().get_checkpoint(GetCheckpointRequest { job_id: job_id.clone() }).await?.into_inner();

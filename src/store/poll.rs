@@ -68,8 +68,9 @@ impl Store {
     }
 
     pub(super) async fn poll_workers(self: Arc<Self>) {
+        let mut clean_at = Timestamp::default();
         loop {
-            if let Err(error) = self.sweep().await {
+            if let Err(error) = self.sweep(&mut clean_at).await {
                 tracing::debug!(%error, "cannot look for lost work");
             }
             sleep(self.poll_interval()).await;

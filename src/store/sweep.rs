@@ -21,14 +21,15 @@ use crate::{
 };
 
 impl Store {
-    pub(super) async fn sweep(&self) -> Result<()> {
+    /// `clean_at` is when every lease was last found to have a live worker.
+    pub(super) async fn sweep(&self, clean_at: &mut Timestamp) -> Result<()> {
         self.find_tenants_to_evaluate().await?;
         self.abandon_jobs_of_deleted_banks().await?;
         self.unseat_jobs_of_absent_members().await?;
         // A restart or an outage silences every worker, and must fail nothing.
         if self.clock.may_expire(self.settings.lease) {
             let now = self.now();
-            self.expire_leases(now).await?;
+            self.expire_leases(now, clean_at).await?;
             self.expire_members(now).await?;
             self.unhost_runs_of_dead_workers(now).await?;
             self.fail_unserved_work(now).await?;
@@ -47,10 +48,20 @@ impl Store {
         Ok(())
     }
 
-    async fn expire_leases(&self, now: Timestamp) -> Result<()> {
+    /// While an old transaction is open, the scan also reads every lease that has ended since. So it is made when a
+    /// worker has died, and otherwise once in a lease.
+    async fn expire_leases(&self, now: Timestamp, clean_at: &mut Timestamp) -> Result<()> {
+        let died = worker::Entity::find().filter(worker::Column::ExpiresAt.between(clean_at.0, now.0));
+        if (*clean_at..*clean_at + self.settings.lease).contains(&now) && died.one(self.reader()).await?.is_none() {
+            return Ok(());
+        }
         let leased = work::Entity::find().filter(work::Column::Worker.is_not_null());
         let lost = leased.filter(work::Column::Worker.not_in_subquery(live_workers(now))).limit(PAGE);
-        let releases = lost.all(self.reader()).await?.into_iter().filter_map(|row| {
+        let lost = lost.all(self.reader()).await?;
+        if lost.is_empty() {
+            *clean_at = now;
+        }
+        let releases = lost.into_iter().filter_map(|row| {
             let (lease, worker) = (row.lease?.try_into().ok()?, WorkerId(row.worker?));
             Some((RunId(row.run), Command::Release { lease, worker, cause: Release::Lost }))
         });

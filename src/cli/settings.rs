@@ -79,7 +79,8 @@ impl Settings {
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
-    let valid = humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration <= CENTURY);
+    let valid = humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| !duration.is_zero() && *duration <= crate::types::limits::CENTURY);
     valid.ok_or_else(|| "expected a time such as 30s, 10m or 90d, above zero and at most 100 years".into())
 }

@@ -60,6 +60,18 @@ impl Forge {
         self.find_request(branch, base).await?.map(|found| self.read_request(&found)).transpose()
     }
 
+    /// Closes the request of `branch` if it is open, and gives it as it then stands.
+    pub async fn close_request(&self, branch: &str, base: &str) -> Result<Option<Request>> {
+        let found = self.request_of(branch, base).await?;
+        let Some(Request { number, state: RequestState::Open(_), .. }) = found else { return Ok(found) };
+        let (method, change) = match self.is_gitlab() {
+            true => (Method::PUT, json!({"state_event": "close"})),
+            false => (Method::PATCH, json!({"state": "closed"})),
+        };
+        let closed = self.api.json(self.write(method, &[self.requests(), &number.to_string()], change)).await?;
+        self.read_request(&closed).map(Some)
+    }
+
     pub async fn request(&self, number: u64) -> Result<Request> {
         self.read_request(&self.api.json(self.get(&[self.requests(), &number.to_string()])).await?)
     }

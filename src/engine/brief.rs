@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Allowance, BankBinding, Child, Gate, Holder, Job, Landing, Origin, Prompt, Run, Status, Step, Task, Text};
+use super::{
+    Allowance, BankBinding, Child, FirstTry, Gate, Holder, Job, Landing, Origin, Prompt, Run, Status, Step, Task, Text,
+};
 use crate::{
     plan::{DeliverableKind, JobSpec, NodeIndex, NodeKind, Plan, loops::LoopRole},
     types::{Timestamp, Trace, WorkId},
@@ -76,6 +78,11 @@ impl Brief {
     /// The span of its lease.
     pub fn trace(&self) -> Option<Trace> {
         self.origin.trace.map(|trace| trace.of_lease(self.id))
+    }
+
+    /// What a sink's writes are named after, so that a retry finds what an earlier run has written.
+    pub fn first_try(&self) -> FirstTry {
+        self.origin.first_try.unwrap_or(FirstTry { run: self.id.run, at: self.run_created_at })
     }
 
     /// The node as it was written: for an item of a `for_each`, its parent.

@@ -1,6 +1,6 @@
 //! What can be asked of a run.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,8 @@ pub enum JobCommand {
         verdict: Verdict,
         score: Score,
         by: Principal,
+        /// What the verdict is about. `None`: whatever the job is at.
+        commits: Option<BTreeSet<CommitId>>,
     },
     Send(Input),
     AnswerPermission(PermissionAnswer),
@@ -224,7 +226,7 @@ pub enum Refusal {
     StaleCommits,
     #[error("the review covers no such subticket to return")]
     NothingToReturn,
-    #[error("the subticket has moved on to another commit; look at it again")]
+    #[error("the job has moved on to another commit; look at it again")]
     MovedOn,
     #[error("only the checks of a subticket that has finished a turn can be overridden")]
     NothingToOverride,

@@ -131,7 +131,8 @@ impl Run {
                 self.host = Some(holder.worker)
             }
             NodeEvent::Leased { .. } if node.work.as_ref()?.step == Step::Land => {
-                node.has_requested |= node.merge_task()?.via_merge_request
+                let task = node.merge_task()?;
+                node.requested_into = task.via_merge_request.then(|| task.target().into());
             }
             NodeEvent::Note(Note::Unhosted) => self.host = None,
             NodeEvent::Note(Note::Summary(summary)) => node.summary = Some(summary.as_str().into()),

@@ -296,6 +296,11 @@ impl Job {
         self.passes.last()?.judgement.score()
     }
 
+    /// The commit of each repository.
+    pub fn heads(&self) -> impl Iterator<Item = &CommitId> {
+        self.checkpoint.iter().flat_map(|checkpoint| checkpoint.repositories.values()).map(|commits| &commits.head)
+    }
+
     pub fn commits(&self, repository: &Name) -> Option<&Commits> {
         self.checkpoint.as_ref()?.repositories.get(repository)
     }

@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use serde_json::json;
 
 use super::{
-    Checkpoint, Commits, Job, MergeTask, NodeEvent, NodeState, Note, Report, RepositoryHead, Rework, Status, Step, Tip,
-    transition::Transition, work::LONGEST_POSTPONEMENT,
+    Checkpoint, Commits, Job, MergeTask, NodeEvent, NodeState, Note, Report, RepositoryHead, Rework, Run, Status, Step,
+    Tip, transition::Transition, work::LONGEST_POSTPONEMENT,
 };
 use crate::{
     plan::{NodeIndex, loops::LoopRole},
@@ -74,6 +74,16 @@ impl NodeState {
     }
 }
 
+impl Run {
+    /// The branch and target of each merge request that a sink may have opened, and that did not land.
+    pub fn abandoned_requests(&self) -> impl Iterator<Item = (String, &str)> {
+        let sinks = self.nodes.iter().enumerate().filter(|(_, node)| node.status != Status::Completed);
+        sinks.filter_map(|(index, node)| {
+            Some((Landing::request_branch(self.id, index), node.requested_into.as_deref()?))
+        })
+    }
+}
+
 impl MergeTask {
     pub fn target(&self) -> &str {
         self.spec.repositories.first().and_then(|repository| repository.base_branch.as_deref()).unwrap_or_default()
@@ -110,14 +120,14 @@ impl Transition<'_> {
         self.begin_landing(index, tips, approved);
     }
 
-    /// A node that ends has no more work, so nothing of ours can close its merge request.
+    /// Its merge request is closed after the run's end, which takes a worker and the forge.
     pub(super) fn with_open_request(&self, index: NodeIndex, error: String) -> String {
-        if !self.run.nodes[index].has_requested {
+        if self.run.nodes[index].requested_into.is_none() {
             return error;
         }
         let branch = Landing::request_branch(self.run.id, index);
         format!(
-            "{}. If its merge request from {branch} is still open, close it: the forge can still merge it",
+            "{}. Its merge request from {branch} is closed once the run has ended; until then the forge can still merge it",
             error.trim_end()
         )
     }

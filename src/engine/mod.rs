@@ -51,7 +51,7 @@ pub use inputs::{Input, InputKind, Prompt};
 pub use job::{Closing, Job, Verdict};
 pub use landing::{Landing, LandingOutcome};
 pub use member::{MemberReport, Progress, Receipt};
-pub use origin::{BankBinding, Firing, Kept, Origin, OwningTicket, Purpose, Site, Waiter};
+pub use origin::{BankBinding, Firing, FirstTry, Kept, Origin, OwningTicket, Purpose, Site, Waiter};
 pub use permission::{PermissionAnswer, PermissionRequest};
 pub use queue::Queue;
 pub use rework::Rework;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Adoptable, Found, Protection, Text};
 use crate::types::{
-    BankId, Component, JobId, MemberId, Money, Name, NodeId, Principal, Role, RunId, Tenant, TicketId, Trace,
+    BankId, Component, JobId, MemberId, Money, Name, NodeId, Principal, Role, RunId, Tenant, TicketId, Timestamp, Trace,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,9 @@ pub struct Origin {
     /// The subtickets that finished there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adoptable: BTreeMap<NodeId, Adoptable>,
+    /// For a retry: the run that the retries began with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_try: Option<FirstTry>,
     /// A Loop's run has one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ticket: Option<OwningTicket>,
@@ -118,6 +121,12 @@ impl OwningTicket {
         let id = TicketId(run.0);
         Self { id, branch: id.branch(), follows: true }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FirstTry {
+    pub run: RunId,
+    pub at: Timestamp,
 }
 
 /// What started a Loop's run.
@@ -196,6 +205,7 @@ impl Origin {
             held: false,
             kept: BTreeMap::new(),
             adoptable: BTreeMap::new(),
+            first_try: None,
             ticket: None,
             firing: None,
             trace: None,

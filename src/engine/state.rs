@@ -130,8 +130,8 @@ pub struct NodeState {
     pub landing: Option<Arc<Landing>>,
     /// The merges that it has made, through all its rewindings.
     pub(super) merges: Vec<CommitId>,
-    /// A worker has been asked to open its merge request.
-    pub(super) has_requested: bool,
+    /// A worker has been asked to open its merge request into this branch.
+    pub(super) requested_into: Option<Arc<str>>,
     /// How it ended, in its work's own words.
     pub summary: Option<Arc<str>>,
     /// By all its tries.

@@ -2,7 +2,10 @@
 //!
 //! Only a verifier's report, or someone who may close the job, decides it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use uuid::Builder;
 
@@ -190,8 +193,14 @@ impl Transition<'_> {
 
             (JobCommand::Send(input), None) => self.send(index, input)?,
             (JobCommand::FindingStatus { id, status }, None) => self.change_finding(index, id, *status)?,
-            (&JobCommand::Close { verdict, score, ref by }, None) => {
-                let reason = format!("closed as {verdict} by {by}");
+            (&JobCommand::Close { verdict, score, ref by, ref commits }, None) => {
+                let mut reason = format!("closed as {verdict} by {by}");
+                if verdict == Verdict::Accomplished {
+                    if commits.as_ref().is_some_and(|seen| *seen != job.heads().cloned().collect::<BTreeSet<_>>()) {
+                        return Err(Refusal::MovedOn);
+                    }
+                    reason.extend(job.heads().map(|head| format!(", at {}", head.short())));
+                }
                 self.wrap_up(index, Closing { verdict, score: Some(score), by: Some(by.clone()), reason });
             }
         }

@@ -1,9 +1,11 @@
 //! A subticket's own commits and changes, a page at a time, for a reviewer.
 
+use std::collections::HashSet;
+
 use tokio::io::{self, AsyncReadExt};
 
 use super::{Error, Repo, Result, Work, command::Git};
-use crate::types::limits::DIFF_BYTES;
+use crate::types::{CommitId, limits::DIFF_BYTES};
 
 /// The bytes of a text to read.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +41,26 @@ impl Repo {
         let diff = self.bare().args(["--literal-pathspecs", "diff-tree", "-r", "--numstat", "--patch"]);
         let diff = diff.args(UNDISGUISED).args(path.map(|_| "--text"));
         page(diff.args([work.start.as_str(), work.head.as_str(), "--"]).args(path), span).await
+    }
+
+    /// The commits in `works` that are neither on `trunk` nor the own commits of any of them, oldest first.
+    pub async fn inherited_commits(&self, works: &[&Work], trunk: &CommitId) -> Result<Vec<String>> {
+        let heads: String = works.iter().map(|work| format!("{}\n", work.head)).collect();
+        let all = self.bare().args(["rev-list", "--reverse", "--topo-order", "--stdin"]);
+        let (all, mut own) = (all.input(format!("{heads}^{trunk}\n")).text().await?, HashSet::new());
+        for work in works {
+            own.extend(
+                self.bare().args(["rev-list"]).args(work.own_commits()).text().await?.lines().map(str::to_owned),
+            );
+        }
+        Ok(all.lines().filter(|commit| !own.contains(*commit)).map(str::to_owned).collect())
+    }
+
+    /// Some commits, which must not be none, shown with `options` of `git log`. A merge shows what it adds to its parents.
+    pub async fn show(&self, commits: &[String], options: &[&str], path: Option<&str>, span: Span) -> Result<Page> {
+        let log = ["--literal-pathspecs", "log", "--no-walk=unsorted", "--stdin", "--no-mailmap", "--cc"];
+        let log = self.bare().args(log).args(UNDISGUISED).args(options.iter().copied()).args(path.map(|_| "--text"));
+        page(log.args(["--"]).args(path).input(commits.join("\n") + "\n"), span).await
     }
 
     /// The start of the diff, to be shown to a person. No line of a patch begins as the mark of a cut does.

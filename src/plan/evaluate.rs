@@ -234,7 +234,7 @@ impl Evaluation<'_> {
         let mut tally = Tally::default();
         let mut parse = |node, json: &str| {
             tally
-                .parse::<Value>(json)
+                .parse::<Value>(&*crate::types::json::exact(json))
                 .map_err(|error| format!("the output of `{}` cannot be used: {error}", self.id(node)))
         };
         let mission = json!({"id": self.run, "goal": self.plan.description});

@@ -26,6 +26,11 @@ pub fn concat(sources: &[&str]) -> serde_json::Result<String> {
 pub fn reduce(sources: &[&str]) -> serde_json::Result<String> {
     let (mut merged, mut tally) = (Value::Null, Tally::default());
     for source in sources {
+        if !crate::types::json::large_integers(source).is_empty() {
+            return Err(serde::de::Error::custom(
+                "one has an integer past 64 bits, which REDUCE would round; use CONCAT",
+            ));
+        }
         merge(&mut merged, tally.parse(source)?)?;
     }
     Ok(merged.to_string())

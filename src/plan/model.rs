@@ -21,9 +21,6 @@ use crate::{
 /// A node's position in [`Plan::nodes`]. It is never stored.
 pub type NodeIndex = usize;
 
-/// The longest time that a definition may give.
-pub(super) const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
-
 /// An acyclic graph in which every reference resolves.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Plan {

@@ -14,10 +14,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use uuid::Uuid;
 
-use super::{Error, Happening, Result, Store, Window, dialect, entity::entity};
+use super::{
+    Error, Happening, Result, Store, Window, dialect,
+    entity::{entity, run},
+};
 use crate::types::{NodeId, RunId, Tenant, Timestamp, derived_id};
 
-/// How long a firing that started nothing is remembered.
+/// How long a firing that has no run is remembered.
 const MEMORY: Duration = Duration::from_hours(30 * 24);
 
 entity!(
@@ -49,7 +52,7 @@ pub struct Firing {
     pub tenant: Tenant,
     /// The Loop.
     pub name: String,
-    /// The trigger. `None` for a goal's next run, and for a run started by hand.
+    /// The trigger. `None` for what follows a run, and for a run started by hand.
     pub node: Option<NodeId>,
     pub at: Timestamp,
     pub run: RunId,
@@ -99,6 +102,10 @@ pub enum Cause {
     },
     Goal {
         after: RunId,
+    },
+    /// It has ended, and may have left merge requests open.
+    Abandonment {
+        run: RunId,
     },
 }
 
@@ -266,11 +273,14 @@ impl Store {
         Ok(())
     }
 
-    /// Those that started a run, or ended a goal, are kept.
-    pub async fn forget_old_firings(&self) -> Result<()> {
-        let idle = firing::Column::Number.is_null().and(firing::Column::Node.is_not_null());
+    /// One that started a run is kept as long as that run. What ended a goal goes with the goal's last run.
+    pub(super) async fn forget_old_firings(&self) -> Result<()> {
+        let started = firing::Column::State.eq(FiringState::Started.to_string());
         let old = firing::Column::Cause.is_null().and(firing::Column::At.lt((self.now() - MEMORY).0));
-        firing::Entity::delete_many().filter(idle.and(old)).exec(self.writer()).await?;
+        let its_run = Expr::col((run::Entity, run::Column::Id)).equals((firing::Entity, firing::Column::Run));
+        let its_run = run::Entity::find().select_only().column(run::Column::Id).filter(its_run).into_query();
+        let spent = old.and(firing::Column::Node.is_not_null().or(started)).and(Expr::exists(its_run).not());
+        firing::Entity::delete_many().filter(spent).exec(self.writer()).await?;
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     engine::{Child, ChildStatus, Event, NodeEvent, OwningTicket, Purpose, Run, Status},
-    types::{TicketId, TicketStatus, Timestamp, limits, text},
+    types::{TicketId, TicketStatus, Timestamp, derived_id, limits, text},
 };
 
 impl Rows {
@@ -38,6 +38,11 @@ impl Rows {
             let next = Firing::new(Firing::id_after(run.id), &run.origin.tenant, &run.plan.name, cause, now);
             let key = run.origin.firing.as_ref().and_then(|firing| firing.key.clone());
             self.firings.push(Firing { key, ..next }.row());
+        }
+        if ended && run.plan.looped.is_some() && run.abandoned_requests().next().is_some() {
+            let (id, cause) =
+                (derived_id(&["abandoned", &run.id.to_string()]), Some(Cause::Abandonment { run: run.id }));
+            self.firings.push(Firing::new(id, &run.origin.tenant, &run.plan.name, cause, now).row());
         }
         if ended && run.origin.purpose == Purpose::Mission {
             happenings.push(Happening::RunEnded { id: run.id, status: run.status });

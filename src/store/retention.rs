@@ -10,11 +10,12 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::{
-    Error, Result, Store,
+    Error, Firing, FiringState, Result, Store,
     audit::{self, record},
     board::ticket,
     dialect,
     entity::{blob, event, job, run},
+    firings::firing,
     schema, tallies,
     transcripts::entry,
 };
@@ -72,6 +73,7 @@ impl Store {
                 thinned += runs.len();
             }
         }
+        self.forget_old_firings().await?;
         if let Some(age) = audit {
             records = self.delete_audit(age).await?;
         }
@@ -109,6 +111,11 @@ impl Store {
         let closes = jobs.into_iter().filter(|job| job.closed_at.is_some()).map(audit::close);
         dialect::insert_missing(&transaction, closes.collect()).await?;
         job::Entity::delete_many().filter(job::Column::Run.is_in(ids())).exec(&transaction).await?;
+        let verdicts = firing::Column::Id.is_in(ids().map(|run| Firing::id_after(RunId(run))));
+        let verdicts = verdicts
+            .and(firing::Column::Cause.is_null())
+            .and(firing::Column::State.ne(FiringState::Started.to_string()));
+        firing::Entity::delete_many().filter(verdicts).exec(&transaction).await?;
         event::Entity::delete_many().filter(event::Column::Run.is_in(ids())).exec(&transaction).await?;
         run::Entity::delete_many().filter(run::Column::Id.is_in(ids())).exec(&transaction).await?;
         tallies::forget(&transaction, &rows).await?;

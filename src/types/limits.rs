@@ -49,6 +49,8 @@ pub const SIGN_IN_TIME: Duration = Duration::from_mins(5);
 /// One attempt's transcript, and the text of one entry. What is past either is left out, with a mark.
 pub const TRANSCRIPT_BYTES: usize = 16 * MIB;
 pub const TRANSCRIPT_ENTRY_CHARS: usize = 32_768;
+/// The longest that any duration may be.
+pub const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
 /// Of a ticket or a report.
 pub const TITLE_CHARS: usize = 500;
 /// Of a ticket or a comment.

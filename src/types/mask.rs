@@ -22,7 +22,7 @@ struct Patterns {
 }
 
 /// The value, and the usual ways to write it inside a JSON string.
-fn spellings(value: &[u8]) -> BTreeSet<Vec<u8>> {
+pub fn spellings(value: &[u8]) -> BTreeSet<Vec<u8>> {
     let mut all = BTreeSet::from([value.to_vec()]);
     if let Ok(text) = str::from_utf8(value) {
         let quoted = Value::from(text).to_string();

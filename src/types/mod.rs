@@ -4,6 +4,7 @@ mod amounts;
 pub mod answer;
 pub mod bulk;
 mod ids;
+pub mod json;
 pub mod limits;
 mod mask;
 pub mod model;
@@ -23,7 +24,7 @@ pub use amounts::{Money, Score};
 pub use ids::{
     BankId, CommitId, DefinitionId, JobId, MemberId, RunId, TargetId, TicketId, WorkId, WorkerId, derived_id,
 };
-pub use mask::Mask;
+pub use mask::{Mask, spellings};
 pub use names::{Component, ComponentKind, Name, NodeId, Principal, Role, Tenant};
 pub use schedule::Schedule;
 pub use ticket::TicketStatus;

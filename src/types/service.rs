@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Malformed, TicketId, TicketStatus, Timestamp,
-    repository::{ConnectorKind, check_project},
+    repository::{ConnectorKind, check_branch, check_project},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -87,8 +87,10 @@ pub struct Sink {
     pub ticket: Option<String>,
     /// For `create_tickets`. By default, the only input.
     pub items: Option<Value>,
-    /// For `merge`: `orchestrator`, or a branch.
+    /// For `merge`: `orchestrator`, or a branch. For `close_request`: the request's target.
     pub into: Option<String>,
+    /// For `close_request`: where the request comes from.
+    pub branch: Option<String>,
     pub via: Option<Via>,
     /// On a forge, a path such as `acme/api`. For a new Jira issue, the project's key.
     pub project: Option<String>,
@@ -127,6 +129,7 @@ pub enum SinkOperation {
     Merge,
     CreateIssue,
     PostMessage,
+    CloseRequest,
 }
 
 /// How a merge reaches its branch.
@@ -208,13 +211,14 @@ impl Sink {
             _ => &[
                 (Comment, "connector! project! issue pull_request merge_request body"),
                 (CreateIssue, "connector! project! title! body labels"),
+                (CloseRequest, "connector! project! branch! into!"),
             ],
         };
         let Some((_, applicable)) = operations.iter().find(|(known, _)| *known == operation) else {
             let known: Vec<_> = operations.iter().map(|(known, _)| known.to_string()).collect();
             return vec![("operation", format!("a {provider} sink cannot {operation}; use {}", known.join(", ")))];
         };
-        let all = "connector title body ticket items into via project issue pull_request merge_request labels \
+        let all = "connector title body ticket items into branch via project issue pull_request merge_request labels \
                    issue_type channel thread_ts";
         let mut faults = misplaced(all, applicable, &format!("a {provider} sink's {operation}"), is_set);
         let subjects =
@@ -235,6 +239,8 @@ impl Sink {
         }));
         faults.extend(fault("title", &self.title, |title| check(!title.trim().is_empty(), title, "a title")));
         faults.extend(fault("channel", &self.channel, check_channel));
+        faults.extend(fault("branch", &self.branch, check_branch));
+        faults.extend(fault("into", &self.into, check_branch).filter(|_| operation == CloseRequest));
         faults.extend(fault("ticket", &self.ticket, |id| id.parse::<TicketId>().map(drop)));
         faults.extend(fault("thread_ts", &self.thread_ts, |ts| check(is_word(ts, "."), ts, "a message's id")));
         faults.extend(label_fault(&self.labels, provider));

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     attempt::Attempt,
-    output, parts,
+    blanks, output, parts,
     workspace::{Checkout, STATE, WORK, Workspace},
 };
 use crate::{
@@ -117,6 +117,10 @@ pub async fn save(
         let script = r#"chmod -R u+rwX "$0" && exec tar -cf - -C "$0" ."#;
         let packed = packer.pack(&["sh", "-c", script, STATE], &archive).await;
         packed.map_err(|error| with_mendable(error, state_is_sound)).context("MUSTER_STATE cannot be kept")?;
+        let blanked = with_secrets(attempt, &archive, blanks::blank).await;
+        blanked
+            .map_err(|error| Refusal { why: error.to_string(), mendable: true })
+            .context("MUSTER_STATE cannot be kept")?;
     }
 
     let mut repositories = Vec::new();
@@ -136,12 +140,20 @@ pub async fn restore_state(attempt: &Attempt, part: &Part, workspace: &Workspace
     let scratch = attempt.shared.folders.scratch()?;
     let archive = scratch.path.join("state.tar");
     parts::download(attempt, part, &archive).await?;
+    with_secrets(attempt, &archive, blanks::fill).await.context("cannot restore MUSTER_STATE")?;
     // `-o`: the files become ours, whoever the last worker ran as.
     let (policy, unpack) = (Policy::new(workspace.root()), ["tar", "-xof", "-", "-C", STATE]);
     let finished = attempt.run(&policy, &unpack, Stdin::File(File::open(archive)?), Stdout::Tail { keep: 0 }).await?;
     let complaint = || output::complaint(&finished, &policy, &attempt.secrets);
     ensure!(finished.ending.success(), "cannot restore MUSTER_STATE: tar {}", complaint());
     Ok(())
+}
+
+async fn with_secrets(attempt: &Attempt, archive: &Path, edit: fn(&Path, &blanks::Values) -> Result<()>) -> Result<()> {
+    let secrets: blanks::Values =
+        attempt.assignment.secrets.iter().map(|(name, value)| (name.clone(), value.to_vec())).collect();
+    let archive = archive.to_owned();
+    tokio::task::spawn_blocking(move || edit(&archive, &secrets)).await?
 }
 
 impl Packer<'_> {

@@ -5,6 +5,7 @@
 
 mod agent;
 mod attempt;
+mod blanks;
 mod checkpoint;
 mod completion;
 mod delivery;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{attempt::Attempt, upstream};
 use crate::{
-    connector::{Api, Forge, Listing, Post},
+    connector::{Api, Forge, Listing, Post, RequestState},
     proto::muster::{NodeResult, ServiceCall, service_call::Params, work_result::Outcome},
     types::{
         Timestamp,
@@ -53,6 +53,9 @@ async fn read(attempt: &Attempt, call: &ServiceCall, source: Source, started: Ti
 }
 
 async fn write(attempt: &Attempt, call: &ServiceCall, sink: Sink, started: Timestamp) -> Result<NodeResult> {
+    if sink.operation == SinkOperation::CloseRequest {
+        return close_request(attempt, call, &sink).await;
+    }
     let text = match &sink.body {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => text.clone(),
@@ -71,4 +74,17 @@ async fn write(attempt: &Attempt, call: &ServiceCall, sink: Sink, started: Times
     let verb = if sink.operation == SinkOperation::CreateIssue { "opened" } else { "posted" };
     let summary = format!("{verb} {}", written.url);
     Ok(NodeResult { output_json: serde_json::to_string(&written)?, summary, ..Default::default() })
+}
+
+async fn close_request(attempt: &Attempt, call: &ServiceCall, sink: &Sink) -> Result<NodeResult> {
+    let [project, branch, into] = [&sink.project, &sink.branch, &sink.into].map(|it| it.as_deref().unwrap_or_default());
+    let forge = Forge::new(api(attempt, &call.connector, project).await?, project)?;
+    let (output, summary) = match forge.close_request(branch, into).await? {
+        None => (Value::Null, format!("{branch} has no request")),
+        Some(request) => {
+            let state = if matches!(request.state, RequestState::Merged(_)) { "merged" } else { "closed" };
+            (json!({"id": request.number.to_string(), "url": request.url}), format!("{} is {state}", request.url))
+        }
+    };
+    Ok(NodeResult { output_json: output.to_string(), summary, ..Default::default() })
 }

@@ -113,7 +113,7 @@ impl<'a> Prompt<'a> {
         let parsed = nodes.into_iter().filter_map(|node| Some((node, self.outputs.get(&node)?))).map(|(node, json)| {
             let id = &self.brief.plan.nodes[node].id;
             let unusable = |error| Status::failed_precondition(format!("the output of `{id}` cannot be used: {error}"));
-            Ok((node, tally.parse(json.as_bytes()).map_err(unusable)?))
+            Ok((node, tally.parse(crate::types::json::exact(json).as_bytes()).map_err(unusable)?))
         });
         let outputs = parsed.collect::<Result<_>>()?;
         let scope = Scope::new(&self.brief.origin.variables, &outputs);

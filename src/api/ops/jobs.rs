@@ -24,7 +24,7 @@ use crate::{
         job::v1::{self as proto, JobState, JobVerdict},
     },
     store::{Attachments, JobFilter},
-    types::{JobId, Role, RunId, Score, Timestamp, limits, text},
+    types::{CommitId, JobId, Role, RunId, Score, Timestamp, limits, text},
 };
 
 /// How many pages of candidates one call looks through, for filters that only a job's own events can answer.
@@ -242,7 +242,8 @@ impl Ops {
     ) -> Result<proto::CloseJobResponse> {
         accept(caller, Need::Role(Role::Member), &request)?;
         let key = headers.key(&request.idempotency_key);
-        let job = self.close(caller, &request.job_id, (request.verdict(), request.score), key).await?;
+        let verdict = (request.verdict(), request.score);
+        let job = self.close(caller, &request.job_id, verdict, request.commits.as_deref(), key).await?;
         Ok(proto::CloseJobResponse { job })
     }
 
@@ -254,7 +255,7 @@ impl Ops {
     ) -> Result<harness::CloseJobResponse> {
         accept(caller, Need::Component, &request)?;
         let key = headers.key(&request.idempotency_key);
-        let job = self.close(caller, &request.job_id, (request.verdict(), request.score), key).await?;
+        let job = self.close(caller, &request.job_id, (request.verdict(), request.score), None, key).await?;
         Ok(harness::CloseJobResponse { job, error: None })
     }
 
@@ -263,6 +264,7 @@ impl Ops {
         caller: &Caller,
         job_id: &str,
         (verdict, score): (JobVerdict, f64),
+        commits: Option<&str>,
         key: Option<&str>,
     ) -> Result<Option<proto::Job>> {
         let (job, run) = self.job_of(caller, job_id).await?;
@@ -280,7 +282,10 @@ impl Ops {
         let score = Score::try_from(score).map_err(|error| invalid("score", error))?;
         // Another verdict under the same key is no repeat, and finds the job closed.
         let key = key.map(|key| keyed_id(caller, &format!("close {job} {verdict} {}", score.get()), key).to_string());
-        let close = Command::Job(job, JobCommand::Close { verdict, score, by: caller.principal.clone() });
+        let commits = commits
+            .map(|all| all.split_whitespace().map(str::parse::<CommitId>).collect::<std::result::Result<_, _>>());
+        let commits = commits.transpose().map_err(|error| invalid("commits", error))?;
+        let close = Command::Job(job, JobCommand::Close { verdict, score, by: caller.principal.clone(), commits });
         let run = self.store.command_with(&caller.tenant, run.id, key.as_deref(), close, Default::default()).await?;
         self.show_job(&run, job).await
     }

@@ -15,7 +15,7 @@ use crate::{
         view::{self, mission::TARGET},
     },
     auth::{Caller, Need, permit},
-    engine::{self, Adoptable, Firing, Kept, Origin, OwningTicket, Run, Site},
+    engine::{self, Adoptable, Firing, FirstTry, Kept, Origin, OwningTicket, Run, Site},
     plan::Plan,
     proto::{
         gibson::mission::v1::{MissionConstraints, MissionDefinition},
@@ -129,6 +129,19 @@ impl Ops {
         Ok(self.store.start_run(id, Origin { ticket, labels, site, held, ..origin }, plan).await?)
     }
 
+    /// Those that a stored mission needs.
+    pub async fn variables_of(&self, caller: &Caller, name: &str) -> Result<Vec<String>> {
+        permit(caller, READER)?;
+        let catalog = self.store.catalog(&caller.tenant).await?;
+        Ok(self.store.plan(&mission_named(&catalog, name)?.plan).await?.variables.iter().cloned().collect())
+    }
+
+    /// Whether the caller has all that a retry of this run takes.
+    pub async fn may_retry(&self, caller: &Caller, run: &Run) -> bool {
+        self.goal_is_over(run).await.is_ok()
+            && self.origin_after(caller, run, None, &mut Attachments::default()).await.is_ok()
+    }
+
     /// The new run acts for the caller, and has the same version of the mission.
     pub async fn retry_run(&self, caller: &Caller, request: muster::RetryRunRequest) -> Result<muster::Run> {
         accept(caller, READER, &request)?;
@@ -145,6 +158,7 @@ impl Ops {
         let firing = old.origin.firing.clone().map(|firing| Firing { earlier_runs: 0, depth: 0, ..firing });
         let (mut origin, plan) = self.origin_after(caller, &old, firing, &mut attachments).await?;
 
+        origin.first_try = old.origin.first_try.or(Some(FirstTry { run: old.id, at: old.created_at }));
         let keep = old.worth_keeping();
         let completed = || keep.iter().copied();
         origin.adoptable = old.adoptable();

@@ -103,11 +103,14 @@ impl Ops {
     pub async fn resume_run(&self, caller: &Caller, request: muster::ResumeRunRequest) -> Result<muster::Run> {
         accept(caller, READER, &request)?;
         let run = self.mission_run_of(caller, run_id(&request.run_id)?).await?;
-        if run.status == engine::Status::Pending && run.origin.by != caller.principal {
-            // To start it is to use the rights of whoever created it.
-            permit(caller, Need::Role(Role::Admin))?;
-        }
+        permit(caller, Self::to_resume(&run, caller))?;
         self.steer(caller, &request.run_id, Command::Resume { by: caller.principal.clone() }).await
+    }
+
+    /// To start a pending run is to use the rights of whoever created it.
+    pub fn to_resume(run: &Run, caller: &Caller) -> Need<'static> {
+        let is_anothers = run.status == engine::Status::Pending && run.origin.by != caller.principal;
+        if is_anothers { Need::Role(Role::Admin) } else { READER }
     }
 
     async fn steer(&self, caller: &Caller, id: &str, command: Command) -> Result<muster::Run> {

@@ -1,5 +1,5 @@
 //! The board's source and sinks, which the server runs itself. Any of them may be run again after a crash, so what a
-//! sink writes has an id that its run and its node fix.
+//! sink writes has an id that its node, its content and the first of its run's retries fix.
 
 use serde_json::{Value, json};
 use tonic::Status;
@@ -94,7 +94,8 @@ impl Preparation<'_> {
         let mask = self.ops.mask(tenant).await?;
         let content = mask.value(self.or_only_input(param, given.as_ref())?);
         let (writer, now) = (Writer::run(run, &brief.origin, &brief.plan), store.now().0);
-        let (id, body) = (self.id_of(0), prose(&content));
+        let body = prose(&content);
+        let id = self.id_of(ticket, 0, &format!("{:?} {body}", sink.title));
         let (output, summary) = match sink.operation {
             SinkOperation::CreateTickets => {
                 let tickets = self.new_tickets(ticket, content)?;
@@ -137,15 +138,22 @@ impl Preparation<'_> {
             Ok(Ticket {
                 parent: Some(parent),
                 body: checked_body(&field("body"), &prose(&item["body"]))?.into(),
-                ..Ticket::new(TicketId(self.id_of(position)), title, created_by.clone(), at)
+                ..Ticket::new(TicketId(self.id_of(parent, position, &item.to_string())), title, created_by.clone(), at)
             })
         });
         tickets.collect()
     }
 
-    fn id_of(&self, position: usize) -> Uuid {
+    fn id_of(&self, ticket: TicketId, position: usize, content: &str) -> Uuid {
         let node = &self.brief.plan.nodes[self.brief.node].id;
-        derived_id(&["sink", &self.brief.id.run.to_string(), node, &position.to_string()])
+        derived_id(&[
+            "sink",
+            &self.brief.first_try().run.to_string(),
+            node,
+            &ticket.to_string(),
+            &position.to_string(),
+            content,
+        ])
     }
 
     fn or_only_input(&self, param: &str, given: Option<&Value>) -> Result<Value> {

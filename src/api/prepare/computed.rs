@@ -51,7 +51,9 @@ pub fn fill(
     };
     let mut tally = Tally::default();
     let mut parse = |what: &str, json: &str| {
-        tally.parse::<Value>(json).map_err(|error| unusable(format!("{what} cannot be used: {error}")))
+        tally
+            .parse::<Value>(&*crate::types::json::exact(json))
+            .map_err(|error| unusable(format!("{what} cannot be used: {error}")))
     };
     let outputs = inputs.iter().filter_map(|(&from, input)| Some((from, input.output.as_deref()?)));
     let outputs =

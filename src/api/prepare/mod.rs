@@ -23,6 +23,7 @@ use crate::{
     store::Attachments,
     types::{
         Principal,
+        limits::CENTURY,
         service::{Provider, SinkOperation},
     },
 };
@@ -114,6 +115,5 @@ pub(super) fn approver(name: &str) -> Result<Principal> {
 }
 
 pub(super) fn seconds(seconds: f64) -> Duration {
-    const CENTURY: Duration = Duration::from_hours(100 * 366 * 24);
     Duration::try_from_secs_f64(seconds).map_or(CENTURY, |time| time.min(CENTURY))
 }

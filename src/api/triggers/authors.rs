@@ -1,4 +1,4 @@
-//! Whether the issue, request, comment or review that a forge's webhook tells of was written by collaborators.
+//! Whether the issue, request, comment or review that a webhook tells of was written by collaborators.
 //!
 //! A signature proves the forge, and not the author. GitHub's payloads vouch for some collaborators. About any other
 //! author a worker asks the forge, in a run that is not listed, while the firing stays pending.
@@ -55,6 +55,35 @@ fn unproven(scheme: &str, payload: &Value) -> Option<BTreeSet<u64>> {
             users.push(&run["actor"]["id"]);
         }
         users.extend(payload.get("forkee").map(|_| &payload["sender"]["id"]));
+        let suite = payload.get("check_suite").or(payload["check_run"].get("check_suite"));
+        if let Some(check) = suite.or(payload.get("workflow_job")) {
+            let is_own = |request: &Value| request["head"]["repo"]["id"] == payload["repository"]["id"];
+            if !check["pull_requests"].as_array().is_some_and(|requests| requests.iter().any(is_own)) {
+                // GitHub names no branch for a fork's push.
+                check["head_branch"].as_str()?;
+                users.push(&payload["sender"]["id"]);
+            }
+        }
+        // The status of a commit that is on none of the repository's branches.
+        if payload["commit"].is_object() && payload["branches"].as_array().is_some_and(Vec::is_empty) {
+            return None;
+        }
+    } else if scheme == "jira" {
+        let fields = &payload["issue"]["fields"];
+        let authors = [fields.get("creator"), fields.get("reporter"), payload["comment"].get("author")];
+        let is_anonymous = fields.get("creator").is_some_and(Value::is_null);
+        if is_anonymous || authors.into_iter().flatten().any(|author| author["accountType"] == "customer") {
+            return None;
+        }
+    } else if scheme == "slack" {
+        let messages = [&payload["event"], &payload["event"]["message"]];
+        let mut teams = messages.into_iter().filter_map(|message| message.get("user_team").or(message.get("team")));
+        // In a shared channel, `team_id` may be the sender's own.
+        let ours =
+            payload["authorizations"][0].get("team_id").filter(|id| id.is_string()).unwrap_or(&payload["team_id"]);
+        if teams.any(|team| team.is_string() && team != ours) {
+            return None;
+        }
     }
     users.into_iter().map(Value::as_u64).collect()
 }

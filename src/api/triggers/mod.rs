@@ -4,6 +4,7 @@
 //! Every replica runs it, and any step may be taken twice: the store lets one replica place a firing, and the firing
 //! has already chosen its run's id.
 
+mod abandoned;
 mod authors;
 mod firing;
 mod goal;
@@ -22,7 +23,7 @@ use super::{error::Result, ops::Ops};
 use crate::store::{Cause, Firing, FiringState};
 
 const POLL: Duration = Duration::from_secs(1);
-const TIDYING: Duration = Duration::from_hours(6);
+
 const LOOPS_AT_ONCE: usize = 8;
 /// One Loop's share of a pass, so that a flood or a slow filter holds up no other.
 const SHARE: (u64, Duration) = (256, Duration::from_secs(1));
@@ -45,15 +46,12 @@ impl Verdict {
 /// Until `armed` is cancelled, only goals go on. It ends when the server stops.
 pub async fn run(ops: Ops, armed: CancellationToken) {
     let passes = async {
-        let mut tidy_at = Instant::now() + POLL * 60;
         loop {
             let wait = pass(&ops, armed.is_cancelled()).await.unwrap_or_else(|status| {
                 tracing::debug!(%status, "cannot look for firings");
                 POLL
             });
-            if Instant::now() > tidy_at && ops.store.forget_old_firings().await.is_ok() {
-                tidy_at = Instant::now() + TIDYING;
-            }
+
             timeout(wait, ops.store.firing_stored()).await.ok();
         }
     };
@@ -100,6 +98,7 @@ async fn decide(ops: &Ops, firing: &Firing) -> Result<Verdict> {
     }
     let decided = match cause {
         Cause::Goal { after } => goal::go_on(ops, firing, *after).await,
+        Cause::Abandonment { run } => abandoned::close_requests(ops, firing, *run).await,
         _ => firing::start(ops, firing, cause).await,
     };
     decided.or_else(|status| match status.code() {

@@ -15,7 +15,8 @@ fn gone() -> Status {
 }
 
 fn parsed(json: &str) -> Result<Value> {
-    tally::parse(json).map_err(|error| Status::failed_precondition(format!("an output cannot be used: {error}")))
+    tally::parse(&*crate::types::json::exact(json))
+        .map_err(|error| Status::failed_precondition(format!("an output cannot be used: {error}")))
 }
 
 /// With the name of the event, if it has one.
@@ -28,7 +29,7 @@ pub(super) async fn of(ops: &Ops, tenant: &Tenant, cause: &Cause) -> Result<(Opt
             (payload["event"], payload["by_run"]) = (json!(happening.name()), json!(run));
             Ok((Some(happening.name().to_owned()), payload))
         }
-        Cause::Goal { .. } => Err(Status::internal("a goal has no trigger")),
+        Cause::Goal { .. } | Cause::Abandonment { .. } => Err(Status::internal("this firing has no trigger")),
     }
 }
 

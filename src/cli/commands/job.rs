@@ -102,6 +102,9 @@ pub enum Job {
         /// From 0 to 1; `accomplished` needs one
         #[arg(long, value_parser = score, required_if_eq("verdict", "accomplished"))]
         score: Option<Score>,
+        /// The whole id of a commit that you judged, for each repository. `accomplished` is refused if the job has moved on
+        #[arg(long = "commit", value_name = "COMMIT")]
+        commits: Vec<String>,
         #[command(flatten)]
         once: Once,
         #[command(flatten)]
@@ -166,13 +169,14 @@ impl Job {
                 let found = session.call(async |client| client.jobs().get_job(request.clone()).await).await?;
                 format.object(&describe(&found.job.unwrap_or_default(), &bank::all(session).await?))
             }
-            Self::Close { job, verdict, score, once, format } => {
+            Self::Close { job, verdict, score, commits, once, format } => {
                 let verdict = JobVerdict::from_str_name(&format!("JOB_VERDICT_{}", verdict.to_uppercase()));
                 let request = CloseJobRequest {
                     job_id: job_id(&job)?.to_string(),
                     verdict: verdict.unwrap_or_default().into(),
                     score: score.unwrap_or_default().get(),
                     idempotency_key: once.key(),
+                    commits: (!commits.is_empty()).then(|| commits.join(" ")),
                 };
                 let closed = session.call(async |client| client.jobs().close_job(request.clone()).await).await?;
                 format.object(&describe(&closed.job.unwrap_or_default(), &bank::all(session).await?))

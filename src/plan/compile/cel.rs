@@ -1,18 +1,33 @@
-//! Checks the syntax of CEL expressions, and the nodes that they name. What those hold is known only when they run.
+//! Checks the syntax of CEL expressions, and the variables and nodes that they name. What those hold is known only when they run.
 
 use super::Compiler;
 use crate::plan::{
     Node, NodeIndex,
     expression::{Expression, Reads, on_large_stack},
-    flaw::Flaw,
+    flaw::{Flaw, quoted},
 };
 
 const MAX_BYTES: usize = 4096;
 const HINT: &str = "write a CEL expression, such as `nodes.scan.findings_count > 0`";
 
+/// The variables that an expression has, by where it stands.
+pub type Variables = &'static [&'static str];
+pub const OF_MISSION: Variables = &["nodes", "vars", "mission"];
+pub const OF_AGGREGATOR: Variables = &["nodes", "vars", "mission", "sources"];
+const OF_LOOP: Variables = &["nodes", "vars", "mission", "previous"];
+
+pub fn of_loop_node(node_type: &str) -> Variables {
+    match node_type {
+        "trigger" => &["payload", "event"],
+        "transform" => &["item", "nodes", "vars", "mission", "previous"],
+        _ => OF_LOOP,
+    }
+}
+
 pub struct Written {
     pub field: String,
     pub source: String,
+    pub variables: Variables,
     /// The node that it is evaluated for. `None`: its edge leads nowhere.
     pub user: Option<usize>,
 }
@@ -20,7 +35,7 @@ pub struct Written {
 impl Compiler<'_> {
     /// The nodes that an expression over a whole run reads.
     pub(super) fn run_expression(&mut self, field: &str, source: &str) -> Vec<NodeIndex> {
-        let written = Written { field: field.to_owned(), source: source.to_owned(), user: None };
+        let written = Written { field: field.to_owned(), source: source.to_owned(), variables: OF_LOOP, user: None };
         let Some(reads) = self.parse_all(&[written]).pop().flatten() else { return Vec::new() };
         let named = reads.named.iter().filter_map(|id| self.outline.resolve(id, || field.to_owned(), &mut self.flaws));
         let mut nodes: Vec<NodeIndex> = named.map(|node| self.graph.index[node]).collect();
@@ -55,7 +70,7 @@ impl Compiler<'_> {
     }
 }
 
-fn reads(Written { field, source, .. }: &Written) -> Result<Reads, Flaw> {
+fn reads(Written { field, source, variables, .. }: &Written) -> Result<Reads, Flaw> {
     if source.trim().is_empty() {
         return Err(Flaw::new(field, "is required", HINT));
     }
@@ -63,5 +78,12 @@ fn reads(Written { field, source, .. }: &Written) -> Result<Reads, Flaw> {
         return Err(Flaw::new(field, format!("is over the limit of {MAX_BYTES} bytes"), "move the logic into a tool"));
     }
     let parsed = Expression::parse(source);
-    Ok(parsed.map_err(|cause| Flaw::new(field, format!("is not valid CEL: {cause}"), HINT))?.reads())
+    let reads = parsed.map_err(|cause| Flaw::new(field, format!("is not valid CEL: {cause}"), HINT))?.reads();
+    match reads.variables.iter().find(|name| !variables.contains(&name.as_str())) {
+        Some(name) => {
+            let hint = format!("here CEL has {}; text needs quotes", variables.join(", "));
+            Err(Flaw::new(field, format!("there is no variable {}", quoted(name)), hint))
+        }
+        None => Ok(reads),
+    }
 }

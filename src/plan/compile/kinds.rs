@@ -92,7 +92,7 @@ impl Compiler<'_> {
     }
 
     fn condition(&mut self, at: &str, config: &proto::ConditionNodeConfig) -> Option<NodeKind> {
-        let expression = self.expression(format!("{at}.expression"), &config.expression);
+        let expression = self.expression(format!("{at}.expression"), &config.expression, super::cel::OF_MISSION);
         self.variant::<proto::Language>(at, "language", config.language).map(|_| NodeKind::Condition { expression })
     }
 
@@ -115,7 +115,7 @@ impl Compiler<'_> {
             (Written::First, true) => MergeStrategy::First,
             (Written::Last, true) => MergeStrategy::Last,
             (Written::Unspecified | Written::Custom, _) => {
-                MergeStrategy::Custom(self.expression(aggregator, &config.aggregator))
+                MergeStrategy::Custom(self.expression(aggregator, &config.aggregator, super::cel::OF_AGGREGATOR))
             }
             (_, false) => {
                 self.flaw(aggregator, "is used only by the CUSTOM strategy", "write `strategy: CUSTOM`, or remove it");

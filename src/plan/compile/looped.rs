@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Compiler, carried,
+    Compiler, carried, cel,
     graph::{Arrow, Graph},
     outline::Outline,
     references::{self, Found, within},
@@ -162,7 +162,9 @@ impl Compiler<'_> {
         let Found { each, params: fields, unknown } = self.references(at, &node_type, params);
         for (name, source) in params.iter().filter(|(name, _)| references::is_cel(&node_type, name)) {
             let source = source.as_str().map(str::to_owned).or(source.as_bool().map(|answer| answer.to_string()));
-            source.iter().for_each(|source| drop(self.expression(within(at, name), source)));
+            source
+                .iter()
+                .for_each(|source| drop(self.expression(within(at, name), source, cel::of_loop_node(&node_type))));
         }
 
         let (inputs, _) = self.graph.edges(place);

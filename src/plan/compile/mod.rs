@@ -31,7 +31,7 @@ use self::{
     outline::Outline,
 };
 use super::{
-    CENTURY, MissionConstraints, Node, NodeIndex, NodeKind, Plan,
+    MissionConstraints, Node, NodeIndex, NodeKind, Plan,
     flaw::{self, Flaw, Report, quoted},
 };
 use crate::{
@@ -165,7 +165,7 @@ impl<'a> Compiler<'a> {
         self.unsupported_fields("decider_slot", definition.decider_slot.as_ref());
         for (position, edge) in definition.edges.iter().enumerate().filter(|(_, edge)| !edge.condition.is_empty()) {
             let (field, user) = (format!("edges[{position}].condition"), self.outline.get(&edge.to));
-            self.expressions.push(Written { field, source: edge.condition.clone(), user });
+            self.expressions.push(Written { field, source: edge.condition.clone(), variables: cel::OF_MISSION, user });
         }
     }
 
@@ -206,8 +206,8 @@ impl<'a> Compiler<'a> {
     }
 
     /// Queues an expression of the current node for [`Self::check_expressions`].
-    fn expression(&mut self, field: String, source: &str) -> String {
-        self.expressions.push(Written { field, source: source.to_owned(), user: Some(self.current) });
+    fn expression(&mut self, field: String, source: &str, variables: cel::Variables) -> String {
+        self.expressions.push(Written { field, source: source.to_owned(), variables, user: Some(self.current) });
         source.to_owned()
     }
 
@@ -273,7 +273,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn duration(&mut self, at: &str, field: &str, duration: Option<prost_types::Duration>) -> Option<Duration> {
-        let duration = Duration::try_from(duration?).ok().filter(|duration| *duration <= CENTURY);
+        let duration = Duration::try_from(duration?).ok().filter(|duration| *duration <= crate::types::limits::CENTURY);
         let duration = duration.ok_or("must be from zero to 100 years");
         self.checked(at, field, duration, "write it as 90s, 30m or 2h").filter(|duration| !duration.is_zero())
     }

@@ -18,16 +18,21 @@ use crate::types::{bulk, limits, text};
 /// The parser recurses, with frames so large that 32 levels take 5 MiB in a debug build.
 const STACK_BYTES: usize = 32 * limits::MIB;
 
+/// CEL's types and namespaces, which are written as variables are.
+const OWN_NAMES: &str = "bool bytes double dyn google int list map null_type optional optional_type string type uint";
+
 /// Use it only inside [`on_large_stack`].
 pub struct Expression(IdedExpr);
 
-/// How an expression uses `nodes`.
+/// How an expression uses `nodes`, and its other variables.
 #[derive(Debug, Default)]
 pub struct Reads {
     /// Each ID of `nodes.ID` and `nodes["ID"]`.
     pub named: BTreeSet<String>,
     /// Any other use, which means the node's direct inputs.
     pub inputs: bool,
+    /// Every variable that no macro binds.
+    pub variables: BTreeSet<String>,
 }
 
 /// Runs `work` on a thread of its own, and turns a panic into an error.
@@ -48,11 +53,27 @@ impl Expression {
     pub fn reads(&mut self) -> Reads {
         let mut reads = Reads::default();
         reads.find(&mut self.0.expr, false);
+        reads.find_variables(&mut self.0.expr, &mut Vec::new());
         reads
     }
 }
 
 impl Reads {
+    fn find_variables(&mut self, expr: &mut Expr, bound: &mut Vec<String>) {
+        match expr {
+            Expr::Ident(name) if bound.contains(name) || OWN_NAMES.split(' ').any(|own| own == name) => {}
+            Expr::Ident(name) => drop(self.variables.insert(name.trim_start_matches('.').to_owned())),
+            Expr::Comprehension(each) => {
+                self.find_variables(&mut each.iter_range.expr, bound);
+                let outer = bound.len();
+                bound.extend([each.iter_var.clone(), each.accu_var.clone()].into_iter().chain(each.iter_var2.clone()));
+                self.find_variables(&mut each.loop_step.expr, bound);
+                bound.truncate(outer);
+            }
+            _ => operands(expr).into_iter().for_each(|operand| self.find_variables(&mut operand.expr, bound)),
+        }
+    }
+
     /// `shadowed`: a macro's variable is called `nodes`, so only `.nodes` is ours.
     fn find(&mut self, expr: &mut Expr, shadowed: bool) {
         let is_nodes =

@@ -47,7 +47,7 @@ pub enum Trigger {
         secret: String,
         #[schemars(extend("enum" = WEBHOOK_SCHEMES))]
         scheme: String,
-        /// For a forge. By default, `collaborators`.
+        /// By default, `collaborators`.
         authors: Option<Authors>,
         filter: Option<String>,
         key: Option<String>,

@@ -20,12 +20,13 @@ use super::{
 };
 use crate::{
     plan::{
-        CENTURY,
         flaw::{Flaw, Report, quoted},
         verifier,
     },
     types::{
-        Malformed, Money, Name, repository,
+        Malformed, Money, Name,
+        limits::CENTURY,
+        repository,
         service::{Fault, Sink, SinkOperation},
         text,
     },
@@ -199,11 +200,8 @@ impl<'a> Rules<'a> {
                     self.check("timezone", zone, "use an IANA name, such as Europe/Paris");
                 }
             }
-            Trigger::Webhook { secret, scheme, .. } => {
+            Trigger::Webhook { secret, .. } => {
                 self.name("secret", Some(secret), "name a secret; do not paste it here");
-                if matches!(scheme.as_str(), "slack" | "jira") {
-                    self.forbid(&["authors"], "the schemes `github` and `gitlab`");
-                }
             }
             Trigger::Event { .. } => {}
         }

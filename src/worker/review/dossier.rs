@@ -10,7 +10,7 @@ use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 use crate::{
     git::{Page, Repo, Span, Work},
     proto::muster::{Review, ReviewedTicket},
-    types::{Mask, text},
+    types::{CommitId, Mask, text},
     worker::{model::chat::Tool, workspace::Admitted},
 };
 
@@ -19,6 +19,10 @@ const PAGE_BYTES: usize = 24 * 1024;
 const READ_BYTES: usize = 480 * 1024;
 /// How much the index has of the briefs together, and of the outputs together.
 const INDEX_BYTES: usize = 48 * 1024;
+const NO_SUCH_PATH: &str = "That `path` is not one inside the repository.";
+const INHERITED: &str = "inherited";
+const ABOUT_INHERITED: &str = "Commits that the tickets build on, and that are not on the base branch yet. They land with \
+                               the tickets, whose checks ran with them. Nobody has reported on them: review their diff too.";
 pub const ENOUGH: &str = "This review can read no more. Give your verdict now, and say what you could not read.";
 
 pub struct Dossier<'a> {
@@ -27,6 +31,8 @@ pub struct Dossier<'a> {
     review: &'a Review,
     repository: Option<&'a Admitted>,
     secrets: &'a Mask,
+    /// What lands with the tickets, and is in none of their diffs.
+    inherited: Vec<String>,
     read_bytes: usize,
 }
 
@@ -69,7 +75,24 @@ pub fn tools() -> impl Iterator<Item = Tool> {
 
 impl<'a> Dossier<'a> {
     pub fn new(review: &'a Review, repository: Option<&'a Admitted>, secrets: &'a Mask) -> Self {
-        Self { mark: format!("data-{}", uuid::Uuid::now_v7().simple()), review, repository, secrets, read_bytes: 0 }
+        Self {
+            mark: format!("data-{}", uuid::Uuid::now_v7().simple()),
+            review,
+            repository,
+            secrets,
+            inherited: Vec::new(),
+            read_bytes: 0,
+        }
+    }
+
+    /// Merges that add nothing to the tickets' own work do not count.
+    pub async fn find_inherited(&mut self, Admitted { repo, others, .. }: &Admitted, trunk: &CommitId) -> Result<()> {
+        let works: Vec<_> = others.iter().map(|other| &other.work).collect();
+        let (commits, start) = (repo.inherited_commits(&works, trunk).await?, Span { offset: 0, limit: 256 });
+        if !commits.is_empty() && !repo.show(&commits, &["--format="], None, start).await?.text.trim().is_empty() {
+            self.inherited = commits;
+        }
+        Ok(())
     }
 
     /// The reviewer's first message.
@@ -83,6 +106,9 @@ impl<'a> Dossier<'a> {
                 "report_bytes": ticket.handoff.len(), "commits": repo.count_commits(work).await?,
                 "checks": ticket.check_status, "brief": text::clip(&ticket.scope, INDEX_BYTES / tickets.len()),
             }));
+        }
+        if !self.inherited.is_empty() {
+            entries.push(json!({"id": INHERITED, "commits": self.inherited.len(), "brief": ABOUT_INHERITED}));
         }
         let mut index = String::from("Review this work.");
         if !entries.is_empty() {
@@ -119,9 +145,23 @@ impl<'a> Dossier<'a> {
             (Some(ticket), Reading::ReadDiff) => {
                 let ((repo, work), path) = (self.work(ticket)?, path.filter(|path| !path.is_empty()));
                 match repo.diff(work, path.as_deref(), span).await {
-                    Err(_) if path.is_some() => return Ok("That `path` is not one inside the repository.".into()),
+                    Err(_) if path.is_some() => return Ok(NO_SUCH_PATH.into()),
                     page => page?,
                 }
+            }
+            (None, Reading::ReadDiff | Reading::ListCommits)
+                if let Some(Admitted { repo, .. }) =
+                    self.repository.filter(|_| id == INHERITED && !self.inherited.is_empty()) =>
+            {
+                let form = if reading == Reading::ReadDiff { "--patch" } else { "--name-status" };
+                let path = path.filter(|path| !path.is_empty());
+                match repo.show(&self.inherited, &["--format=medium", form], path.as_deref(), span).await {
+                    Err(_) if path.is_some() => return Ok(NO_SUCH_PATH.into()),
+                    page => page?,
+                }
+            }
+            (None, _) if id == INHERITED && !review.outputs_json.contains_key(INHERITED) => {
+                page_of(ABOUT_INHERITED, span)
             }
             (None, _) => match review.outputs_json.get(&id).filter(|_| reading == Reading::ReadHandoff) {
                 Some(json) => page_of(&plain(json), span),

@@ -35,8 +35,14 @@ struct Verdict {
 }
 
 pub async fn review(attempt: &Attempt, review: Review) -> Result<Outcome> {
-    let (_workspace, repositories) = Workspace::prepare(attempt, review.repository.as_slice()).await?;
+    let (workspace, repositories) = Workspace::prepare(attempt, review.repository.as_slice()).await?;
     let mut dossier = Dossier::new(&review, repositories.first(), &attempt.secrets);
+    if let (Some(checkout), Some(admitted), Some(repository)) =
+        (workspace.checkouts.first(), repositories.first(), &review.repository)
+    {
+        let base_branch = repository.fallback_branch.as_deref().unwrap_or_default();
+        dossier.find_inherited(admitted, &checkout.held.mirror.tip(&admitted.remote, base_branch).await?).await?;
+    }
     let index = dossier.index().await?;
     chat::converse(attempt, TIME, async |mut chat: Chat| {
         chat.instruct(instructions(&review.criteria, &dossier.mark), dossier::tools());

@@ -3,7 +3,7 @@
 mod admin;
 mod jobs;
 mod mistakes;
-mod operations;
+pub mod operations;
 mod runs;
 mod saved_files;
 mod servers;

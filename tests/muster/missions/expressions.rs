@@ -64,3 +64,10 @@ fn one_pass_over_a_large_list_is_cheap_and_runaway_work_is_cut_short() {
         assert!(error.contains("over the cost limit"), "{error}");
     }
 }
+
+#[test]
+fn a_misspelt_variable_is_found_before_any_run() {
+    assert_problems(&joined("source.near"), &["3: node `join`, `aggregator`: there is no variable `source`"]);
+    assert_problems(&joined("[1].map(x, x) + [x]"), &["3: node `join`, `aggregator`: there is no variable `x`"]);
+    assert_eq!(evaluate("[1].all(x, [2].exists(y, type(x + y) == int))", &json!(0)), Ok(json!(true)));
+}

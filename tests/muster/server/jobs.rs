@@ -35,7 +35,13 @@ fn input(job: &Job, message: &str, key: &str) -> SendInputRequest {
 }
 
 fn closing(job: &Job, verdict: JobVerdict, key: &str) -> CloseJobRequest {
-    CloseJobRequest { job_id: job.id.clone(), verdict: verdict.into(), score: 1.0, idempotency_key: key.into() }
+    CloseJobRequest {
+        job_id: job.id.clone(),
+        verdict: verdict.into(),
+        score: 1.0,
+        idempotency_key: key.into(),
+        commits: None,
+    }
 }
 
 fn outline(events: &[JobEvent]) -> Vec<(Kind, JobState)> {

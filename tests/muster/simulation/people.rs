@@ -92,7 +92,7 @@ impl People {
             return Some(Command::Pause { by });
         }
         if let Some(job) = run.nodes.iter().filter_map(|node| node.open_job()).find(|job| job.question().is_some()) {
-            let close = JobCommand::Close { verdict: Verdict::Failed, score: Score::default(), by };
+            let close = JobCommand::Close { verdict: Verdict::Failed, score: Score::default(), by, commits: None };
             return Some(Command::Job(job.id, close));
         }
         let index = world

@@ -45,11 +45,20 @@ async fn a_commit_pushed_to_the_requests_branch_lands_nothing() {
 }
 
 #[tokio::test]
-async fn a_sink_that_is_stopped_says_that_its_request_is_left_open() {
-    let (rig, forge, run) = waiting("github").await;
-    rig.project.muster(&["stop", &run]).await.ok();
-    let (head, _) = forge.entries()[0].branches.clone().unwrap();
-    holds(&rig.end(&run, 1).await["nodes"]["land"]["error"], &format!("merge request from {head} is still open"));
+async fn the_request_of_a_sink_that_is_stopped_is_closed() {
+    for kind in ["github", "gitlab"] {
+        let (rig, forge, run) = waiting(kind).await;
+        rig.project.muster(&["stop", &run]).await.ok();
+        let (head, _) = forge.entries()[0].branches.clone().unwrap();
+        holds(&rig.end(&run, 1).await["nodes"]["land"]["error"], &format!("merge request from {head} is closed"));
+        in_time("the request to be closed", async {
+            while forge.entries()[0].state != "closed" {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        })
+        .await;
+        assert_eq!(rig.project.muster(&["runs", "--json"]).await.json().as_array().unwrap().len(), 1);
+    }
 }
 
 #[tokio::test]

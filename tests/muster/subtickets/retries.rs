@@ -122,3 +122,28 @@ async fn an_approval_of_no_commits_lets_none_land_in_a_retry_either() {
     assert_eq!(rig.end(&run, 1).await["nodes"]["land"]["output"]["merged"], json!([]));
     assert_eq!(rig.end(&retry(&rig, &run).await, 1).await["nodes"]["land"]["output"]["merged"], json!([]));
 }
+
+#[tokio::test]
+async fn a_retry_does_not_say_again_what_a_sink_after_a_subticket_has_said() {
+    let mut project = Project::new().await;
+    let forge = crate::support::Hosted::start("github", &project).await;
+    let config = forge.config(&mut project, "forge");
+    let rig = Rig::with(project, &format!("{config}{BANK}")).await;
+    let sink = |id: &str, params: Value| json!({"id": id, "type": "sink", "params": params});
+    let issue = json!({"provider": "github", "connector": "forge", "operation": "create_issue", "project": "acme/api", "title": "Done", "body": "It is."});
+    let comment = |body: &str| json!({"provider": "kanban", "operation": "comment", "body": body});
+    let nodes = [
+        adding("a"),
+        with(ticket("b", "1$ touch broken"), "max_passes", 1),
+        sink("issue", issue),
+        sink("same", comment("It is done.")),
+        sink("new", comment("See {{nodes.a.branch}}.")),
+    ];
+    let first = rig.run(&nodes, "a>issue a>same a>new", 1).await;
+    let second = rig.end(&retry(&rig, first["id"].as_str().unwrap()).await, 1).await;
+    let third = rig.end(&retry(&rig, second["id"].as_str().unwrap()).await, 1).await;
+    let ids = |node: &str| [&first, &third].map(|run| run["nodes"][node]["output"]["id"].as_str().unwrap().to_owned());
+    assert_eq!(forge.entries().len(), 1);
+    assert_eq!(ids("same")[0], ids("same")[1]);
+    assert_ne!(ids("new")[0], ids("new")[1]);
+}

@@ -174,3 +174,16 @@ async fn a_service_cannot_take_a_subticket_past_its_checks_by_closing_its_job() 
     close("failed").await.ok();
     rig.project.muster(&["ticket", "override-checks", &child]).await.exits(1).said("closed as failed");
 }
+
+#[tokio::test]
+async fn the_reviewer_reads_what_someone_put_on_the_orchestrators_branch() {
+    let model = reviewer().await;
+    let rig = Rig::reviewed_by(&model).await;
+    let run = rig.start(&[approval(), adding("a"), review(), merge("work")], "approve>a>review>land").await;
+    rig.parked(&run, "approve", 1).await;
+    rig.push("main", &format!("ticket/{run}"), "smuggled", "TODO\n");
+    rig.approve(&run, 1).await;
+    rig.parked(&run, "review", 1).await;
+    let read = model.requests()[1].text();
+    assert!(read.contains(r#""id":"inherited","commits":1"#) && read.contains("+++ b/smuggled"), "{read}");
+}

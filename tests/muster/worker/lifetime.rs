@@ -190,3 +190,32 @@ async fn a_worker_names_its_sandbox_and_refuses_a_missing_path_before_any_turn()
     job.project.muster(&["serve", "--listen", "127.0.0.1:0"]).await.exits(2).said("agent `fixer` needs").said("absent");
     assert_eq!(job.project.muster(&["runs", "--json"]).await.json().as_array().unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn a_credential_in_the_agents_state_is_not_stored_and_is_back_on_the_next_worker() {
+    let mut job = Job::new(
+        r#"if [ $MUSTER_TURN = 1 ]; then echo "it is $MUSTER_CREDENTIAL_CI_TOKEN, noted" > "$MUSTER_STATE/notes"; exit; fi
+           touch working; gate go
+           grep -qx "it is $MUSTER_CREDENTIAL_CI_TOKEN, noted" "$MUSTER_STATE/notes"; echo 42 > answer"#,
+    )
+    .await;
+    job.separate_the_worker();
+    let server = job.project.serve(&["--no-worker", "--lease", "1h"]).await;
+    let first = job.project.worker(&server, WORKER).await;
+    let run = job.start().await;
+    job.touched("working").await;
+    first.signal(Signal::TERM);
+    first.finish().await.exits(0);
+    job.project.open_gate("go");
+    let _second = job.project.worker(&server, WORKER).await;
+    job.assert_delivered(&job.finish(&run).await, 2);
+    let stored = async |text: &str| {
+        let holds = match std::env::var_os("MUSTER_TEST_POSTGRES") {
+            Some(_) => format!("position('{text}'::bytea in data)"),
+            None => format!("instr(data, CAST('{text}' AS BLOB))"),
+        };
+        crate::cli::operations::count(&job.project, &format!("blobs WHERE {holds} > 0")).await
+    };
+    assert!(stored(", noted").await > 0);
+    assert_eq!(stored(super::SECRET).await, 0);
+}

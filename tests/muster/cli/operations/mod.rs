@@ -33,7 +33,7 @@ async fn sql(project: &Project, statement: &str) {
     database.close().await.unwrap();
 }
 
-async fn count(project: &Project, rows: &str) -> i64 {
+pub async fn count(project: &Project, rows: &str) -> i64 {
     let database = database(project).await;
     let query = Statement::from_string(database.get_database_backend(), format!("SELECT count(*) FROM {rows}"));
     let count = database.query_one_raw(query).await.unwrap().unwrap().try_get_by_index(0).unwrap();

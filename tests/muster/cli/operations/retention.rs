@@ -79,3 +79,20 @@ async fn each_retention_deletes_only_what_it_names_once_that_is_old_enough() {
     project.muster(&["job", "show", &open]).await.exits(0);
     project.muster(&["serve", "--keep-runs", "59m"]).await.exits(2).said("at least 1h");
 }
+
+#[tokio::test]
+async fn an_old_firing_goes_once_its_run_has() {
+    let project = Project::new().await;
+    project.write("none.toml", "");
+    let node = json!({"id": "pass", "type": "transform", "params": {"operation": "passthrough", "items": [1]}});
+    let params = json!({"resource_caps": {"max_runs": 2}, "goal": {"until": "false"}});
+    project.write("loop.json", json!({"version": 1, "params": params, "nodes": [node], "edges": []}).to_string());
+    project.muster(&["run", "loop.json"]).await.exits(1);
+    let all = count(&project, "firings").await;
+    sql(&project, &format!("UPDATE runs SET ended_at = ended_at - {TWO_DAYS}")).await;
+    sql(&project, &format!("UPDATE firings SET at = at - {}", 16 * TWO_DAYS)).await;
+    deleted(&project, &["--keep-runs", "3d"]).await;
+    assert!(all >= 2 && count(&project, "firings").await == all);
+    deleted(&project, &["--keep-runs", "1d"]).await;
+    assert_eq!(count(&project, "firings").await, 0);
+}

@@ -54,6 +54,10 @@ pub(super) fn answer(world: &mut World, call: &Call) -> Answer {
         }
         ("POST", ["pulls"], _) => open(world, call),
         ("GET", ["pulls", _], Some(request)) => Answer::new(200, pull(world, &request)),
+        ("PATCH", ["pulls", _], Some(request)) if call.body["state"] == "closed" => {
+            let closed = world.close(&request);
+            Answer::new(200, pull(world, &closed))
+        }
         ("PUT", ["pulls", _, "merge"], Some(request)) if request.state != "open" => {
             refusal(405, "Pull Request is not mergeable")
         }

@@ -49,6 +49,10 @@ pub(super) fn answer(world: &mut World, call: &Call) -> Answer {
             Answer::new(201, note(world.comment(&on, call.text("body")), &call.text("body")))
         }
         ("GET", ["merge_requests", _], Some(request)) => Answer::new(200, item(world, &request)),
+        ("PUT", ["merge_requests", _], Some(request)) if call.body["state_event"] == "close" => {
+            let closed = world.close(&request);
+            Answer::new(200, item(world, &closed))
+        }
         ("PUT", ["merge_requests", _, "merge"], Some(request)) if request.state != "open" || request.blocked => {
             refusal(405, "405 Method Not Allowed")
         }

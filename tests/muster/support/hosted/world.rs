@@ -134,6 +134,11 @@ impl World {
         self.entries[request.number - 1].clone()
     }
 
+    pub(super) fn close(&mut self, request: &Entry) -> Entry {
+        self.entries[request.number - 1].state = "closed";
+        self.entries[request.number - 1].clone()
+    }
+
     /// A page of `all`, counting from 1, and the number of the next.
     pub(super) fn page(&self, all: impl Iterator<Item = Value>, page: Option<&str>) -> (Vec<Value>, Option<usize>) {
         let (all, page): (Vec<_>, usize) = (all.collect(), page.map_or(1, |page| page.parse().unwrap()));

@@ -49,6 +49,7 @@ pub struct Stage {
     token: String,
     http: reqwest::Client,
     cookie: String,
+    key: String,
 }
 
 /// Calls a method with a request in its JSON form, and gives the answer.
@@ -113,11 +114,12 @@ impl Place {
         let token = self.cli(&["token", "user", "bench", "--role", "admin"])?.trim().to_owned();
 
         let http = reqwest::Client::builder().no_proxy().build()?;
-        let sign_in = http.post(format!("http://{address}/sign-in")).header("muster-csrf", "none");
+        let sign_in = http.post(format!("http://{address}/sign-in")).header("muster-key", "none");
         let sign_in = sign_in.header("content-type", "application/x-www-form-urlencoded");
         let answer = sign_in.body(format!("token={token}")).send().await?.error_for_status()?;
         let cookie = answer.headers()["set-cookie"].to_str()?.split(';').next().unwrap_or_default().to_owned();
-        Ok(Stage { client: Client::connect(&address, &token)?, server, place: self, address, token, http, cookie })
+        let key = answer.headers()["muster-key"].to_str()?.to_owned();
+        Ok(Stage { client: Client::connect(&address, &token)?, server, place: self, address, token, http, cookie, key })
     }
 }
 
@@ -142,7 +144,11 @@ impl Stage {
 
     /// Gets a page of the console, which must have `mark` at least so many times.
     pub async fn page(&self, path: &str, mark: &str, marks: usize) -> Result<()> {
-        let request = self.http.get(format!("http://{}{path}", self.address)).header("cookie", &self.cookie);
+        let request = self
+            .http
+            .get(format!("http://{}{path}", self.address))
+            .header("cookie", &self.cookie)
+            .header("muster-key", &self.key);
         let found = request.send().await?.error_for_status()?.text().await?.matches(mark).count();
         ensure!(found >= marks, "{path} has `{mark}` {found} times, and not {marks}");
         Ok(())

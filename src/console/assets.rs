@@ -31,6 +31,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     ("keys.js", SCRIPT, include_str!("assets/keys.js")),
     ("live.js", SCRIPT, include_str!("assets/live.js")),
     ("morph.js", SCRIPT, include_str!("assets/morph.js")),
+    ("session.js", SCRIPT, include_str!("assets/session.js")),
     ("times.js", SCRIPT, include_str!("assets/times.js")),
     ("logo.svg", "image/svg+xml", include_str!("assets/logo.svg")),
 ];

@@ -32,7 +32,12 @@ impl Section {
     }
 }
 
-pub fn document(title: &str, csrf: &str, is_live: bool, body: Markup) -> Markup {
+/// All that a cookie gets by itself. Its script asks for the page again, with the session's key.
+pub fn shell() -> Markup {
+    document("Loading", false, html! { #shell {} })
+}
+
+pub fn document(title: &str, is_live: bool, body: Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -40,7 +45,6 @@ pub fn document(title: &str, csrf: &str, is_live: bool, body: Markup) -> Markup 
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
-                meta name="csrf" content=(csrf);
                 title { (title) " · Muster" }
                 link rel="icon" href="/assets/logo.svg";
                 link rel="stylesheet" href="/assets/console.css";
@@ -48,7 +52,7 @@ pub fn document(title: &str, csrf: &str, is_live: bool, body: Markup) -> Markup 
             }
             body {
                 (PreEscaped(include_str!("assets/icons.svg")))
-                noscript { p.notice.bad { "Without JavaScript, pages are not live and their buttons do nothing." } }
+                noscript { p.notice.bad { "The console needs JavaScript." } }
                 #page data-live[is_live] { (body) }
                 p #offline role="status" hidden { "Reconnecting…" }
             }

@@ -80,7 +80,7 @@ impl Watcher {
     }
 
     async fn render(&mut self, fed: Option<Markup>) -> Result<String, Status> {
-        let visit = Visit { caller: self.ops.caller_of_session(&self.session.secret).await?, ops: self.ops.clone() };
+        let visit = Visit { caller: self.ops.caller_of_session(&self.session.secret()).await?, ops: self.ops.clone() };
         let page = match self.page.take().zip(fed) {
             Some((page, body)) => Page { body, ..page },
             None => self.ask_handler(&visit).await?,

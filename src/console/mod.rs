@@ -21,7 +21,7 @@ use axum::{
     routing::{get, post},
 };
 
-use self::pages::{banks, board, inbox, job, login, node, run, runs, settings, sign_in, templates};
+use self::pages::{banks, board, inbox, job, login, node, run, runs, settings, sign_in, start, templates};
 use crate::{api::Ops, types::limits::DEFINITION_BYTES};
 
 pub fn router(ops: Ops) -> Router {
@@ -46,6 +46,7 @@ pub fn router(ops: Ops) -> Router {
         .route("/banks/{bank}/members/{member}/sign-in", get(login::show).post(login::act))
         .route("/settings", get(settings::show).post(settings::change))
         .route("/templates", get(templates::list))
+        .route("/start", get(start::show).post(start::act))
         // With room for JSON's escapes.
         .route("/builder", get(builder::open).post(builder::act).layer(DefaultBodyLimit::max(3 * DEFINITION_BYTES)))
         .route("/sign-out", post(sign_in::leave))

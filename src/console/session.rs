@@ -1,4 +1,7 @@
-//! The session's cookie, and what keeps other sites from using it.
+//! A session's secret, and what keeps other sites from using it.
+//!
+//! A browser sends a cookie to every port of its host, so the cookie is only half of the secret. The other half, the key,
+//! is in the storage of the console's own origin, and its script sends it with every request.
 
 use axum::{
     extract::Request,
@@ -10,14 +13,14 @@ use http::{
     HeaderMap, HeaderValue, Method, Uri,
     header::{CACHE_CONTROL, COOKIE},
 };
-use subtle::ConstantTimeEq;
+
 use tonic::Status;
 
 use super::reply::Failure;
 use crate::{api::SESSION_LIFETIME, auth::reached_at};
 
 /// No page of another origin can send it, since the console answers no preflight.
-const CSRF_HEADER: &str = "muster-csrf";
+const KEY_HEADER: &str = "muster-key";
 
 const PROTECTIONS: [(&str, &str); 5] = [
     (
@@ -31,13 +34,15 @@ const PROTECTIONS: [(&str, &str); 5] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-/// The cookie of the server that a request is for.
+/// What a request has of its session with this server.
 #[derive(Clone)]
 pub struct Session {
     name: String,
     secure: bool,
     /// Empty if the browser sent none.
-    pub secret: String,
+    pub cookie: String,
+    /// `None`: the browser itself asks, and not the console's script.
+    pub key: Option<String>,
 }
 
 impl Session {
@@ -49,25 +54,23 @@ impl Session {
         let name = format!("{}muster{port}", if secure { "__Host-" } else { "" });
         let lines = headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
         let cookie = lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name);
-        Self { name, secure, secret: cookie.map(|cookie| cookie.value().to_owned()).unwrap_or_default() }
+        let key = headers.get(KEY_HEADER).map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        Self { name, secure, cookie: cookie.map(|cookie| cookie.value().to_owned()).unwrap_or_default(), key }
     }
 
-    /// `None` removes it.
-    pub fn cookie(&self, secret: Option<&str>) -> String {
-        let lifetime = secret.map_or_else(Default::default, |_| SESSION_LIFETIME.try_into().unwrap_or_default());
-        let cookie = Cookie::build((self.name.as_str(), secret.unwrap_or_default())).path("/").max_age(lifetime);
+    pub fn secret(&self) -> String {
+        format!("{}{}", self.cookie, self.key.as_deref().unwrap_or_default())
+    }
+
+    /// The headers that give a browser both halves of a secret. An empty one takes them away.
+    pub fn hand_over(&self, secret: &str) -> [(&'static str, String); 2] {
+        let (half, key) = secret.split_at(secret.len() / 2);
+        let lifetime =
+            if secret.is_empty() { Default::default() } else { SESSION_LIFETIME.try_into().unwrap_or_default() };
+        let cookie = Cookie::build((self.name.as_str(), half)).path("/").max_age(lifetime);
         // Lax, so that a link from a merge request or a chat opens signed in. No GET changes anything.
-        cookie.http_only(true).secure(self.secure).same_site(SameSite::Lax).to_string()
-    }
-
-    /// What the session's own pages send with each action.
-    pub fn csrf(&self) -> String {
-        hex::encode(blake3::derive_key("muster 1 console csrf", self.secret.as_bytes()))
-    }
-
-    pub fn check_csrf(&self, headers: &HeaderMap) -> Result<(), Status> {
-        let sent = headers.get(CSRF_HEADER).map(HeaderValue::as_bytes).unwrap_or_default();
-        if sent.ct_eq(self.csrf().as_bytes()).into() { Ok(()) } else { Err(forged()) }
+        let cookie = cookie.http_only(true).secure(self.secure).same_site(SameSite::Lax);
+        [("set-cookie", cookie.to_string()), (KEY_HEADER, key.to_owned())]
     }
 }
 
@@ -78,8 +81,7 @@ fn forged() -> Status {
 /// Around every route, signing in included.
 pub async fn protect(request: Request, next: Next) -> Response {
     let headers = request.headers();
-    let is_own =
-        headers.contains_key(CSRF_HEADER) && headers.get("sec-fetch-site").is_none_or(|it| it == "same-origin");
+    let is_own = headers.contains_key(KEY_HEADER) && headers.get("sec-fetch-site").is_none_or(|it| it == "same-origin");
     let mut response = if is_own || matches!(*request.method(), Method::GET | Method::HEAD) {
         next.run(request).await
     } else {

@@ -1,4 +1,4 @@
-//! A request of someone who is signed in, from its cookie to its frame.
+//! A request of someone who is signed in, from its session to its frame.
 
 use std::future::ready;
 
@@ -54,7 +54,7 @@ fn accepts(headers: &HeaderMap, kind: &str) -> bool {
 
 pub async fn admit(State(ops): State<Ops>, request: Request, next: Next) -> Response {
     let session = Session::of(request.uri(), request.headers());
-    let caller = ops.caller_of_session(&session.secret).await;
+    let caller = ops.caller_of_session(&session.secret()).await;
     let (shares, known) = (ops.shares.clone(), caller.as_ref().ok().cloned());
     let served = if is_read(&request) && accepts(request.headers(), "text/event-stream") {
         let stream = |request: Request| ready(live::stream(ops, session, request.into_parts().0, next));
@@ -86,6 +86,9 @@ async fn answer(
 ) -> Response {
     let is_read = is_read(&request);
     let is_visit = is_read && accepts(request.headers(), "text/html");
+    if is_visit && session.key.is_none() && !session.cookie.is_empty() {
+        return Html(frame::shell().into_string()).into_response();
+    }
     let visit = match caller {
         Ok(caller) => Visit { ops, caller },
         Err(refusal) if is_visit && refusal.code() == Code::Unauthenticated => {
@@ -94,9 +97,6 @@ async fn answer(
         }
         Err(refusal) => return Failure(refusal).into_response(),
     };
-    if !is_read && let Err(refusal) = session.check_csrf(request.headers()) {
-        return Failure(refusal).into_response();
-    }
     request.extensions_mut().insert(visit.clone());
     let mut response = next.run(request).await;
     let (status, extensions) = (response.status(), response.extensions_mut());
@@ -104,7 +104,7 @@ async fn answer(
     let Some(page) = extensions.remove::<Page>().or(failure.map(|failure| apology(&failure.0))) else {
         return response;
     };
-    let document = frame::document(&page.title, &session.csrf(), page.updates.is_some(), visit.framed(&page).await);
+    let document = frame::document(&page.title, page.updates.is_some(), visit.framed(&page).await);
     (status, Html(document.into_string())).into_response()
 }
 

@@ -1,5 +1,5 @@
 //! Signing in to the console. A link and a session each stand for a token, whose rights and revocation they share.
-//! Neither is a token itself: a browser sends its cookies to every port of a host.
+//! Neither is a token itself, so neither opens the API.
 
 use std::time::Duration;
 
@@ -50,23 +50,34 @@ impl Ops {
         Ok(muster::SignInLink { path: format!("/sign-in#{code}"), expires_at, public_url: self.public_url.clone() })
     }
 
-    /// Gives the secret of a new session, for a token or for the code of a link, which it uses up.
-    pub async fn open_session(&self, token_or_code: &str) -> Result<String> {
-        let token = if token_or_code.contains('.') {
-            token_or_code.to_owned()
-        } else {
-            let id = Kind::Link.id(token_or_code);
-            match self.token_behind(id).await? {
-                Some(token) if self.store.remove_sign_in(id).await? => token,
-                _ => {
-                    return Err(Status::unauthenticated(
-                        "this is no token, or it is a link that has been used or has expired; `muster console` makes \
-                         a new link",
-                    ));
-                }
-            }
+    /// Gives the secret of a new session, for a token or for the code of a link, which it uses up. It takes the place of
+    /// the session `present`, unless that is someone else's: anyone can send a browser to a link of their own.
+    pub async fn open_session(&self, token_or_code: &str, present: &str) -> Result<String> {
+        let spent = || {
+            Status::unauthenticated(
+                "this is no token, or it is a link that has been used or has expired; `muster console` makes a new link",
+            )
         };
-        self.reader_with(&token).await?;
+        let link = (!token_or_code.contains('.')).then(|| Kind::Link.id(token_or_code));
+        let token = match link {
+            Some(link) => self.token_behind(link).await?.ok_or_else(spent)?,
+            None => token_or_code.to_owned(),
+        };
+        let new = self.reader_with(&token).await?;
+        if let Ok(old) = self.caller_of_session(present).await
+            && (&old.tenant, &old.principal) != (&new.tenant, &new.principal)
+        {
+            return Err(Status::failed_precondition(format!(
+                "you are signed in as {} of tenant {}; to be {} of tenant {}, sign out first",
+                old.principal, old.tenant, new.principal, new.tenant
+            )));
+        }
+        if let Some(link) = link
+            && !self.store.remove_sign_in(link).await?
+        {
+            return Err(spent());
+        }
+        self.close_session(present).await?;
         self.stand_in_for(&token, Kind::Session, SESSION_LIFETIME).await
     }
 
@@ -85,7 +96,7 @@ impl Ops {
     }
 
     async fn stand_in_for(&self, token: &str, kind: Kind, lifetime: Duration) -> Result<String> {
-        let mut secret = [0; 20];
+        let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(|error| Status::internal(error.to_string()))?;
         let secret = hex::encode(secret);
         let id = kind.id(&secret);

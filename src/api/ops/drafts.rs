@@ -14,7 +14,7 @@ use crate::{
     plan::{self, Draft},
     proto::{gibson::mission::v1::mission_node::Config, rules::Violation},
     store::Turns,
-    types::Component,
+    types::{Component, Role},
 };
 
 /// The names that a draft can use.
@@ -22,6 +22,7 @@ use crate::{
 pub struct Choices {
     /// Those that the caller may send to.
     pub banks: Vec<String>,
+    /// These two are for writers, who can use a draft.
     pub connectors: Vec<String>,
     pub models: Vec<String>,
     /// Those that are offered now, and that the caller may run.
@@ -62,10 +63,11 @@ impl Ops {
         let mut components: Vec<_> = offered.filter(|name| permit(caller, Need::Execute(name)).is_ok()).collect();
         components.sort_by_cached_key(Component::to_string);
         components.dedup();
+        let writes = permit(caller, Need::Role(Role::Writer)).is_ok();
         Ok(Choices {
             banks: banks.map(|bank| bank.name.to_string()).collect(),
-            connectors: catalog.connectors.keys().cloned().collect(),
-            models: catalog.models.keys().cloned().collect(),
+            connectors: catalog.connectors.keys().filter(|_| writes).cloned().collect(),
+            models: catalog.models.keys().filter(|_| writes).cloned().collect(),
             components,
         })
     }

@@ -1,6 +1,7 @@
 // Sends forms without leaving the page, so that a refusal loses nothing that was typed.
 
 import { follow } from "./live.js";
+import { request } from "./session.js";
 
 /**
  * Goes where the server says, if it does. A refusal is thrown, in the server's words.
@@ -9,8 +10,7 @@ import { follow } from "./live.js";
  * @returns {Promise<string | undefined>} The answer, unless the browser is leaving.
  */
 export async function post(address, body) {
-  const csrf = document.querySelector("meta[name=csrf]")?.getAttribute("content") ?? "";
-  const response = await fetch(address, { method: "POST", body, headers: { "muster-csrf": csrf } }).catch(() => {
+  const response = await request(address, { method: "POST", body }).catch(() => {
     throw new Error("The server cannot be reached, so this may not have been done.");
   });
   const text = await response.text();

@@ -4,6 +4,7 @@ import { signInByLink, submit } from "./actions.js";
 import { startBuilder } from "./builder.js";
 import { press } from "./keys.js";
 import { follow, loadOpenFolds } from "./live.js";
+import { fillShell } from "./session.js";
 import { showTimes } from "./times.js";
 
 /**
@@ -34,6 +35,7 @@ window.addEventListener("hashchange", signInByLink);
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 setInterval(showTimes, 1000);
 
+await fillShell();
 showTimes();
 loadOpenFolds();
 follow();

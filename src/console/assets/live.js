@@ -1,12 +1,12 @@
 // Keeps a page as the server would render it now, and fetches what a fold holds when it is opened.
 
 import { morphChildren, parse } from "./morph.js";
+import { request } from "./session.js";
 import { showTimes } from "./times.js";
 
 const RETRY_MILLIS = 2000;
 
-/** @type {EventSource | undefined} */
-let source;
+let following = new AbortController();
 let retry = 0;
 
 /** @param {boolean} isOffline */
@@ -17,27 +17,42 @@ function showOffline(isOffline) {
 /** Starts over, which gets the present state at once. A hidden tab lets go: browsers allow only six connections. */
 export function follow() {
   const page = document.querySelector("#page[data-live]");
-  source?.close();
+  following.abort();
   clearTimeout(retry);
   if (!page || document.hidden) return;
-  source = new EventSource(location.pathname + location.search);
-  source.addEventListener("message", (event) => {
-    showOffline(false);
-    morphChildren(page, parse(JSON.parse(event.data)));
-    showTimes();
-    loadOpenFolds();
-  });
-  source.addEventListener("gone", () => {
-    source?.close();
-    location.reload();
-  });
-  source.addEventListener("error", () => {
-    source?.close();
+  following = new AbortController();
+  const { signal } = following;
+  const again = () => {
+    if (signal.aborted) return;
     retry = setTimeout(() => {
       showOffline(true);
       follow();
     }, RETRY_MILLIS);
-  });
+  };
+  listen(page, signal).then(again, again);
+}
+
+/**
+ * Reads the page's server-sent events by hand, since an `EventSource` cannot send the session's key.
+ * @param {Element} page
+ * @param {AbortSignal} signal
+ */
+async function listen(page, signal) {
+  const response = await request(location.href, { accept: "text/event-stream", signal });
+  if (!response.ok || !response.body) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let read = await reader.read(); !read.done; read = await reader.read()) {
+    const lines = (rest + read.value).split("\n");
+    rest = lines.pop() ?? "";
+    if (lines.includes("event: gone")) return location.reload();
+    const latest = lines.findLast((line) => line.startsWith("data:"));
+    if (!latest) continue;
+    showOffline(false);
+    morphChildren(page, parse(JSON.parse(latest.slice("data:".length))));
+    showTimes();
+    loadOpenFolds();
+  }
 }
 
 export function loadOpenFolds() {
@@ -53,7 +68,7 @@ export function loadOpenFolds() {
  */
 async function load(content, address) {
   try {
-    const response = await fetch(address);
+    const response = await request(address);
     const text = await response.text();
     content.replaceChildren(response.ok ? parse(text) : text);
     content.toggleAttribute("data-loaded", response.ok);

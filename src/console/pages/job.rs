@@ -181,6 +181,7 @@ pub async fn allow(
 pub struct Closing {
     verdict: String,
     score: String,
+    commits: String,
 }
 
 pub async fn close(
@@ -191,7 +192,8 @@ pub async fn close(
     let verdict = JobVerdict::from_str_name(&format!("JOB_VERDICT_{}", closing.verdict.to_uppercase()));
     let score = if closing.score.is_empty() { Ok(0.0) } else { closing.score.parse() };
     let score = score.map_err(|_| Status::invalid_argument("the score must be a number from 0 to 1"))?;
-    let request = CloseJobRequest { job_id, verdict: verdict.unwrap_or_default().into(), score, ..Default::default() };
+    let (verdict, commits) = (verdict.unwrap_or_default().into(), Some(closing.commits));
+    let request = CloseJobRequest { job_id, verdict, score, commits, ..Default::default() };
     ops.close_job(&caller, request, Headers::default()).await?;
     Ok(Done::Stay)
 }

@@ -10,6 +10,7 @@ pub mod run;
 pub mod runs;
 pub mod settings;
 pub mod sign_in;
+pub mod start;
 pub mod templates;
 
 use serde::Deserialize;

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::{
-    api::Inspection,
+    api::{Inspection, Ops},
     auth::{JobRef, Need},
     console::{
         frame::Section,
@@ -70,7 +70,7 @@ pub async fn show(visit: Visit, Path(id): Path<String>, Query(Filter { status, s
     let page = |status: &str, skip: &str| url(&here, [("status", status), ("skip", skip)]) + "#nodes";
     let next = Some(skip.saturating_add(PAGE)).filter(|&next| next < wanted.len());
     let body = html! {
-        (heading(&visit, &run))
+        (heading(&visit, &run).await)
         @if let Some(error) = &run.error { p.notice.bad[run.status == Status::Failed] { (sentence(error)) } }
         .panel { (graph(&run).draw()) }
         #asks.stack { (asks::of_run(&visit, &run, false).await?) }
@@ -94,7 +94,10 @@ pub async fn show(visit: Visit, Path(id): Path<String>, Query(Filter { status, s
     Ok(Page::new(Section::Runs, &run.plan.name, body).live(changed))
 }
 
-fn heading(visit: &Visit, run: &Inspection) -> Markup {
+async fn heading(visit: &Visit, run: &Inspection) -> Markup {
+    let may_retry =
+        matches!(run.status, Status::Failed | Status::Cancelled) && visit.ops.may_retry(&visit.caller, run).await;
+    let may_resume = visit.may(Ops::to_resume(run, &visit.caller));
     let action = |action: &str, question: Option<&str>| {
         html! { button.danger[question.is_some()] name="action" value=(action) data-confirm=[question] { (words(action)) } }
     };
@@ -107,8 +110,8 @@ fn heading(visit: &Visit, run: &Inspection) -> Markup {
                 }
                 @match run.status {
                     Status::Running => { (action("pause", None)) }
-                    Status::Paused | Status::Pending => { (action("resume", None)) }
-                    Status::Failed | Status::Cancelled => { (action("retry", None)) }
+                    Status::Paused | Status::Pending if may_resume => { (action("resume", None)) }
+                    _ if may_retry => { (action("retry", None)) }
                     _ => {}
                 }
                 @if !run.status.has_ended() { (action("stop", Some("Stop this run? Its jobs are abandoned, and deliver nothing."))) }

@@ -5,7 +5,7 @@ use axum::{
     extract::{Query, State},
     response::{Html, IntoResponse},
 };
-use http::{HeaderMap, Uri, header::SET_COOKIE};
+use http::{HeaderMap, Uri};
 use maud::html;
 use serde::Deserialize;
 
@@ -37,9 +37,10 @@ pub async fn show(Query(Entry { next, .. }): Query<Entry>) -> Html<String> {
                 label.field { span { "Token" } input name="token" type="password" autocomplete="off" required autofocus; }
                 button.primary { "Sign in" }
             }
+            p.hint { a href="/runs" { "Go on, if you are signed in" } }
         }
     };
-    Html(frame::document("Sign in", "none", false, body).into_string())
+    Html(frame::document("Sign in", false, body).into_string())
 }
 
 pub async fn enter(
@@ -48,16 +49,16 @@ pub async fn enter(
     headers: HeaderMap,
     Form(Entry { token, next }): Form<Entry>,
 ) -> Result<impl IntoResponse> {
-    let (old, secret) = (Session::of(&uri, &headers), ops.open_session(token.trim()).await?);
-    ops.close_session(&old.secret).await?;
+    let old = Session::of(&uri, &headers);
+    let secret = ops.open_session(token.trim(), &old.secret()).await?;
     // Browsers read `//` and `/\` as the start of another host, and drop white space before they do.
     let is_own = next.strip_prefix('/').is_some_and(|rest| !rest.starts_with(['/', '\\']))
         && next.bytes().all(|byte| byte.is_ascii_graphic());
-    Ok(([(SET_COOKIE, old.cookie(Some(&secret)))], Done::GoTo(if is_own { next } else { "/runs".to_owned() })))
+    Ok((old.hand_over(&secret), Done::GoTo(if is_own { next } else { "/runs".to_owned() })))
 }
 
 pub async fn leave(State(ops): State<Ops>, uri: Uri, headers: HeaderMap) -> Result<impl IntoResponse> {
     let session = Session::of(&uri, &headers);
-    ops.close_session(&session.secret).await?;
-    Ok(([(SET_COOKIE, session.cookie(None))], Done::GoTo("/sign-in".to_owned())))
+    ops.close_session(&session.secret()).await?;
+    Ok((session.hand_over(""), Done::GoTo("/sign-in".to_owned())))
 }

@@ -85,6 +85,7 @@ pub async fn list(Visit { ops, caller }: Visit, Query(Window { skip }): Query<Wi
                                     " " span.faint { (text::line(&mission.description, 200)) }
                                 }
                                 td { a href=(url("/runs", [("name", mission.name.as_str())])) { "Its runs" } }
+                                td { a href=(super::start::address(&mission.name)) { "Start" } }
                                 td.number { (moment(Timestamp::from_seconds(mission.updated_at))) }
                             }
                         }

@@ -245,8 +245,12 @@ pub fn composer(job: &Job) -> Markup {
 }
 
 pub fn closer(job: &Job) -> Markup {
+    let commits: Vec<_> = job.heads().map(|head| head.as_str()).collect();
+    let at: String = job.heads().map(|head| format!(" at {}", head.short())).collect();
     html! {
-        form.closer method="post" action={ "/jobs/" (job.id) "/close" } {
+        // By its id, the form is emptied when the job moves on.
+        form.closer #{ "close-" (job.id) "-" (commits.join("-")) } method="post" action={ "/jobs/" (job.id) "/close" } {
+            input type="hidden" name="commits" value=(commits.join(" "));
             label.field {
                 span { "Verdict" }
                 select name="verdict" required {
@@ -257,7 +261,7 @@ pub fn closer(job: &Job) -> Markup {
                 }
             }
             label.field { span { "Score" } input name="score" type="number" min="0" max="1" step="any" placeholder="0 to 1"; }
-            button data-confirm="Close this job? It cannot be opened again." { "Close job" }
+            button data-confirm={ "Close this job" (at) "? It cannot be opened again." } { "Close job" }
         }
     }
 }

@@ -16,15 +16,7 @@ fn at_field(html: &str, name: &str) -> String {
 impl Visitor {
     async fn edit(&self, source: &str, selected: Option<usize>, edit: Value, value: &str) -> String {
         let body = json!({"source": source, "selected": selected, "edit": edit, "value": value, "variables": {}});
-        self.request("/builder")
-            .header("muster-csrf", &self.csrf)
-            .json(&body)
-            .send()
-            .await
-            .unwrap()
-            .text()
-            .await
-            .unwrap()
+        self.request("/builder").header("muster-key", &self.key).json(&body).send().await.unwrap().text().await.unwrap()
     }
 }
 

@@ -16,11 +16,11 @@ use crate::support::{http, in_time};
 struct Visitor {
     origin: String,
     cookie: String,
-    csrf: String,
+    key: String,
 }
 
 async fn sign_in(tenant: &Tenant, token: &str, next: &str) -> Response {
-    let request = http().post(format!("http://{}/sign-in", tenant.server.address)).header("muster-csrf", "none");
+    let request = http().post(format!("http://{}/sign-in", tenant.server.address)).header("muster-key", "none");
     form(request, &[("token", token), ("next", next)]).send().await.unwrap()
 }
 
@@ -55,8 +55,11 @@ impl Visitor {
         let response = sign_in(tenant, token, "").await;
         assert_eq!(response.status(), StatusCode::NO_CONTENT);
         let cookie = header(&response, "set-cookie").split(';').next().unwrap().to_owned();
-        let visitor = Self { origin: format!("http://{}", tenant.server.address), cookie, csrf: String::new() };
-        Self { csrf: between(&visitor.page("/runs").await, "name=\"csrf\" content=\"", "\""), ..visitor }
+        Self {
+            origin: format!("http://{}", tenant.server.address),
+            cookie,
+            key: header(&response, "muster-key").to_owned(),
+        }
     }
 
     async fn operator(tenant: &Tenant) -> Self {
@@ -69,7 +72,7 @@ impl Visitor {
 
     async fn get(&self, path: &str, accept: &str) -> Response {
         let request = http().get(format!("{}{path}", self.origin)).header("cookie", &self.cookie);
-        request.header("accept", accept).send().await.unwrap()
+        request.header("muster-key", &self.key).header("accept", accept).send().await.unwrap()
     }
 
     async fn status(&self, path: &str) -> StatusCode {
@@ -98,6 +101,6 @@ impl Visitor {
     }
 
     async fn post(&self, path: &str, fields: &[(&str, &str)]) -> StatusCode {
-        form(self.request(path).header("muster-csrf", &self.csrf), fields).send().await.unwrap().status()
+        form(self.request(path).header("muster-key", &self.key), fields).send().await.unwrap().status()
     }
 }

@@ -150,7 +150,12 @@ async fn a_job_with_no_verifier_is_closed_only_by_who_may_and_its_diff_is_only_f
     tenant.project.muster(&["grant", "can_send", "bank/fixers", "user/ada"]).await.ok();
     holds(&ada.page(&diff_url(&job, 1)).await, &["+private"]);
     assert!(!ada.page(&format!("/jobs/{job}")).await.contains("Close job"));
-    let (close, verdict) = (format!("/jobs/{job}/close"), [("verdict", "accomplished"), ("score", "0.5")]);
+    let shown = between(&owner.page(&format!("/jobs/{job}")).await, "name=\"commits\" value=\"", "\"");
+    let at = |commits| [("verdict", "accomplished"), ("score", "0.5"), ("commits", commits)];
+    let (close, verdict, other) = (format!("/jobs/{job}/close"), at(shown.as_str()), "e".repeat(40));
+    for stale in ["", other.as_str()] {
+        assert_eq!(owner.post(&close, &at(stale)).await, StatusCode::CONFLICT);
+    }
     assert_eq!(ada.post(&close, &verdict).await, StatusCode::FORBIDDEN);
     assert_eq!(owner.post(&close, &verdict).await, StatusCode::NO_CONTENT);
     worker.deliver().await;
@@ -257,4 +262,24 @@ async fn a_banks_owner_signs_a_member_in() {
     }
     member.heartbeat(saying(MemberState::Idle)).await;
     first_with(&mut states, "It is signed in").await;
+}
+
+#[tokio::test]
+async fn a_member_starts_a_stored_mission_and_is_offered_a_retry_only_with_its_grants() {
+    let tenant = Tenant::new().await;
+    let tool = json!({"type": "TOOL", "tool_config": {"tool_name": "scanner", "input": {"area": "{{vars.area}}"}}});
+    tenant.project.write("stored.json", json!({"name": "stored", "nodes": {"scan": tool}}).to_string());
+    tenant.project.muster(&["apply", "stored.json"]).await.ok();
+    let (ada, bob) = (Visitor::user(&tenant, "ada", "member").await, Visitor::user(&tenant, "bob", "member").await);
+    tenant.project.muster(&["grant", "can_execute", "tool/scanner", "user/ada"]).await.ok();
+    holds(&ada.page("/templates").await, &["/start?name=stored"]);
+    holds(&ada.page("/start?name=stored").await, &["name=\"area\""]);
+    assert_eq!(bob.post("/start?name=stored", &[("area", "web")]).await, StatusCode::FORBIDDEN);
+    assert_eq!(ada.post("/start?name=stored", &[("area", "web")]).await, StatusCode::NO_CONTENT);
+
+    let runs = tenant.project.muster(&["runs", "--json"]).await.json();
+    let run = format!("/runs/{}", runs[0]["id"].as_str().unwrap());
+    assert_eq!(ada.post(&run, &[("action", "stop")]).await, StatusCode::NO_CONTENT);
+    holds(&ada.page(&run).await, &["value=\"retry\""]);
+    assert!(!bob.page(&run).await.contains("value=\"retry\""));
 }

@@ -4,6 +4,7 @@
 //! hooks, and a private address is behind the worker's firewall. Both need the consent of whoever runs the worker.
 
 mod api;
+mod dialect;
 mod forge;
 pub mod http;
 mod issues;

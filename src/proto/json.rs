@@ -7,7 +7,7 @@ use serde::de::Error;
 use super::DESCRIPTORS;
 use crate::types::tally::Tally;
 
-fn descriptor<M: Name>() -> MessageDescriptor {
+pub fn descriptor<M: Name>() -> MessageDescriptor {
     DESCRIPTORS.get_message_by_name(&M::full_name()).expect("every generated message has a descriptor")
 }
 

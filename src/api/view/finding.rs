@@ -3,15 +3,15 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use prost::{Message, Name};
-use prost_reflect::{DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost::Message;
+use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
 
 use crate::{
     engine::Found,
     proto::{
-        DESCRIPTORS,
         gibson::types::v1::{self as proto, FindingSeverity, FindingStatus},
+        json::descriptor,
     },
     store::Finding,
     types::Timestamp,
@@ -22,10 +22,6 @@ const STATUS: &str = "FINDING_STATUS_";
 const EVIDENCE: &str = "EVIDENCE_TYPE_";
 const TIMES: [&str; 2] = ["created_at", "updated_at"];
 const ID_BYTES: usize = 256;
-
-fn descriptor() -> MessageDescriptor {
-    DESCRIPTORS.get_message_by_name(&proto::Finding::full_name()).expect("the protos declare it")
-}
 
 fn constant(prefix: &str, word: &Value) -> String {
     format!("{prefix}{}", word.as_str().unwrap_or_default().to_uppercase().trim_start_matches(prefix))
@@ -74,7 +70,7 @@ fn reword(finding: &mut Value, change: impl Fn(&str, &Value) -> String) {
 
 pub fn from_message(message: &proto::Finding) -> Value {
     let options = SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false);
-    let dynamic = DynamicMessage::decode(descriptor(), message.encode_to_vec().as_slice()).ok();
+    let dynamic = DynamicMessage::decode(descriptor::<proto::Finding>(), message.encode_to_vec().as_slice()).ok();
     let value =
         dynamic.and_then(|dynamic| dynamic.serialize_with_options(serde_json::value::Serializer, &options).ok());
     let mut value = value.unwrap_or_else(|| json!({}));
@@ -99,7 +95,7 @@ pub fn message(mut value: Value) -> proto::Finding {
     }
     let mut message = proto::Finding::default();
     for (field, value) in value.as_object().into_iter().flatten() {
-        if let Ok(one) = DynamicMessage::deserialize(descriptor(), json!({field: value})) {
+        if let Ok(one) = DynamicMessage::deserialize(descriptor::<proto::Finding>(), json!({field: value})) {
             message.merge(one.encode_to_vec().as_slice()).ok();
         }
     }

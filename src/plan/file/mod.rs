@@ -11,8 +11,6 @@ mod yaml;
 
 use std::collections::HashSet;
 
-use prost::Name;
-
 pub use self::schema::mission_schema;
 use self::{
     decode::Decoder,
@@ -23,7 +21,7 @@ use super::{
     flaw::{self, Flaw, Report, quoted},
 };
 use crate::{
-    proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition, rules::MAX_VIOLATIONS},
+    proto::{gibson::mission::v1::MissionDefinition, json::descriptor, rules::MAX_VIOLATIONS},
     types::limits,
 };
 
@@ -48,7 +46,7 @@ pub fn read(source: &str, stem: &str) -> Result<(MissionDefinition, File), Vec<P
         return Ok((looped::definition(&tree, stem), File { tree, decoder: Decoder::new(problems) }));
     }
 
-    let descriptor = DESCRIPTORS.get_message_by_name(&MissionDefinition::full_name()).expect("mission.proto has it");
+    let descriptor = descriptor::<MissionDefinition>();
     let mut decoder = Decoder::new(problems);
     let decoded = decoder.message(&descriptor, &mut tree).transcode_to::<MissionDefinition>();
     let mut definition = decoded.map_err(|_| refuse(tree.line, &flaw::too_deep(), flaw::FLATTEN))?;

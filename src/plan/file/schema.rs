@@ -1,15 +1,15 @@
 //! The JSON Schema of a mission's file, from the protos and the spellings that files may use.
 
 use heck::ToLowerCamelCase;
-use prost::Name;
+
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
 use super::spelling::{self, SPARE_PREFIX};
-use crate::proto::{DESCRIPTORS, gibson::mission::v1::MissionDefinition};
+use crate::proto::{gibson::mission::v1::MissionDefinition, json::descriptor};
 
 pub fn mission_schema() -> Value {
-    let root = DESCRIPTORS.get_message_by_name(&MissionDefinition::full_name()).expect("mission.proto has it");
+    let root = descriptor::<MissionDefinition>();
     let mut definitions = Definitions::default();
     let mut schema = definitions.record(&root);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();

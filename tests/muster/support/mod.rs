@@ -3,8 +3,6 @@
 //! With `MUSTER_TEST_POSTGRES` set to an admin's URL, each project gets a fresh database there in place of SQLite.
 //! `MUSTER_TEST_BINARY` names another build to run, such as an optimised one.
 
-#![allow(dead_code, unused_imports, reason = "each topic uses its own part")]
-
 mod browser;
 mod collector;
 mod gitea;

@@ -16,7 +16,7 @@ async fn the_builder_names_the_limit_that_a_file_is_past() {
         ("[".repeat(10_000), "limit of 32 levels"),
     ] {
         let body = json!({"source": source, "selected": null, "edit": "check", "value": "", "variables": {}});
-        let answer = visitor.request("/builder").header("muster-csrf", &visitor.csrf).json(&body).send().await;
+        let answer = visitor.request("/builder").header("muster-key", &visitor.key).json(&body).send().await;
         holds(&answer.unwrap().text().await.unwrap(), &[limit]);
     }
 }

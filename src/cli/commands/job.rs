@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{bank, checkout::checkout, id, open_job::Open, supervise};
+use super::{bank, checkout::checkout, id, open_job::Open, supervise, ticket::Length};
 use crate::{
     cli::{
         output::{self, Format},
@@ -71,7 +71,7 @@ pub enum Job {
         /// A new or empty folder. A job with several repositories gets a folder in it for each
         dir: PathBuf,
     },
-    /// List the jobs
+    /// List the jobs, newest first
     #[command(after_help = "Example:\n  muster job list --bank fixers --state waiting")]
     List {
         /// Only the jobs of this bank
@@ -81,7 +81,7 @@ pub enum Job {
         #[arg(long, value_parser = ["open", "working", "waiting", "closed"])]
         state: Option<String>,
         #[command(flatten)]
-        format: Format,
+        length: Length,
     },
     /// Show a job
     #[command(after_help = "Example:\n  muster job show \"$JOB\"")]
@@ -163,7 +163,7 @@ impl Job {
             Self::Allow(answer) => answer.run(session, true).await,
             Self::Deny(answer) => answer.run(session, false).await,
             Self::Checkout { job, dir } => checkout(session, job_id(&job)?, &dir).await,
-            Self::List { bank, state, format } => list(session, bank, state, format).await,
+            Self::List { bank, state, length } => list(session, bank, state, length).await,
             Self::Show { job, format } => {
                 let request = GetJobRequest { job_id: job_id(&job)?.to_string() };
                 let found = session.call(async |client| client.jobs().get_job(request.clone()).await).await?;
@@ -197,7 +197,7 @@ async fn events(session: &mut Session, job: JobId, format: Format) -> Result<()>
     session.print_stream(open, print).await.map(drop)
 }
 
-async fn list(session: &mut Session, bank: Option<String>, state: Option<String>, format: Format) -> Result<()> {
+async fn list(session: &mut Session, bank: Option<String>, state: Option<String>, length: Length) -> Result<()> {
     let state = state.and_then(|state| JobState::from_str_name(&format!("JOB_STATE_{}", state.to_uppercase())));
     let mut filter = ListJobsRequest { state: state.unwrap_or_default().into(), page_size: 200, ..Default::default() };
     if let Some(bank) = bank {
@@ -208,6 +208,7 @@ async fn list(session: &mut Session, bank: Option<String>, state: Option<String>
         Ok(client.jobs().list_jobs(request).await?.map(|page| (page.jobs, page.next_page_token)))
     };
     let banks = bank::all(session).await?;
-    let jobs: Vec<_> = session.pages(usize::MAX, page).await?.iter().map(|job| describe(job, &banks)).collect();
-    format.list(&jobs, &["id", "bank", "state", "verdict", "passes", "cost_usd", "opened_at"], "no jobs")
+    let jobs = session.pages(length.rows().saturating_add(1), page).await?;
+    let jobs = jobs.iter().map(|job| describe(job, &banks)).collect();
+    length.print(jobs, &["id", "bank", "state", "verdict", "passes", "cost_usd", "opened_at"], "no jobs")
 }

@@ -24,6 +24,11 @@ impl MigrationTrait for Migration {
             manager.drop_index(Index::drop().name(format!("runs_by_{}", columns.join("_"))).to_owned()).await?;
             manager.create_index(index("runs", columns).and_where(Expr::cust(only)).take()).await?;
         }
+        // A run that completes never enters this one.
+        let mut unhappy = index("runs", &["tenant", "name", "status", "created_at", "id"]);
+        manager
+            .create_index(unhappy.and_where(Expr::cust("listed AND status IN ('failed', 'cancelled')")).take())
+            .await?;
         manager.create_index(index("jobs", &["bank", "id"]).and_where(Expr::cust("NOT open")).take()).await?;
         manager.create_index(index("audit", &["tenant", "action", "at", "id"])).await
     }

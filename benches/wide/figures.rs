@@ -1,6 +1,6 @@
 //! Timing things, and printing what they took.
 
-use std::{collections::HashMap, fs, time::Instant};
+use std::{collections::HashMap, env, fs, time::Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -20,11 +20,18 @@ pub struct Figures<'a> {
     usual: HashMap<String, f64>,
 }
 
-/// Of all its threads that are still there.
-fn processor_ms(process: u32) -> f64 {
+/// Of its threads that are still there.
+fn processor_ms(process: &str) -> f64 {
     let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     stats.filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e6
+}
+
+/// With PostgreSQL's.
+fn server_processor_ms(server: u32) -> f64 {
+    let postgres = env::var("MUSTER_TEST_POSTGRES_PID").unwrap_or_default();
+    let backends = fs::read_to_string(format!("/proc/{postgres}/task/{postgres}/children")).unwrap_or_default();
+    processor_ms(&server.to_string()) + backends.split_whitespace().map(processor_ms).sum::<f64>()
 }
 
 /// Of this process and of the commands that it has run, in steps of 10 ms.
@@ -59,7 +66,7 @@ impl<'a> Figures<'a> {
     pub async fn take<T>(&mut self, name: &str, rounds: usize, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         let (subject, size) = &self.subject;
         let name = if subject.is_empty() { name.to_owned() } else { format!("{subject}: {name}") };
-        let (before, mut times, mut last) = (self.server.map(processor_ms), Vec::new(), None);
+        let (before, mut times, mut last) = (self.server.map(server_processor_ms), Vec::new(), None);
         let own_before = own_processor_ms();
         for _ in 0..rounds {
             let start = Instant::now();
@@ -74,7 +81,7 @@ impl<'a> Figures<'a> {
             line["first_ms"] = rounded(times[0]).into();
             line["best_ms"] = rounded(times.iter().copied().fold(f64::MAX, f64::min)).into();
         }
-        if let Some((after, before)) = self.server.map(processor_ms).zip(before) {
+        if let Some((after, before)) = self.server.map(server_processor_ms).zip(before) {
             line["server_cpu_ms"] = rounded((after - before).max(0.0) / rounds as f64).into();
         }
         line["client_cpu_ms"] = rounded((own_processor_ms() - own_before) / rounds as f64).into();

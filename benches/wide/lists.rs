@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     figures::Figures,
@@ -120,8 +120,8 @@ pub async fn measure(setting: &Setting, runs: u32) -> Result<()> {
     }
     for command in ["runs", "job list", "ticket list"] {
         let arguments: Vec<_> = command.split(' ').collect();
-        let listed = figures.often(&format!("muster {command}"), async || stage.place.cli_json(&arguments)).await?;
-        ensure!(listed != json!([]), "`muster {command}` lists nothing");
+        let listed = figures.often(&format!("muster {command}"), async || stage.place.cli(&arguments)).await?;
+        ensure!(listed.lines().count() >= PAGE, "`muster {command}` lists too little");
     }
     Ok(())
 }

@@ -30,6 +30,7 @@ const LONG_LOOK_EVERY: u64 = 25;
 
 /// Conditions are spelt as in the partial indexes, which a bound value would not match.
 const NOT_COMPLETED: &str = "status <> 'completed'";
+const FAILED_OR_CANCELLED: &str = "status IN ('failed', 'cancelled')";
 
 pub(super) fn listed(tenant: &str) -> Select<run::Entity> {
     run::Entity::find().filter(run::Column::Tenant.eq(tenant)).filter(Expr::col(run::Column::Listed))
@@ -37,7 +38,11 @@ pub(super) fn listed(tenant: &str) -> Select<run::Entity> {
 
 pub(super) fn has_status(status: Status) -> Expr {
     let has = Expr::cust(format!("status = '{status}'"));
-    if status == Status::Completed { has } else { has.and(Expr::cust(NOT_COMPLETED)) }
+    match status {
+        Status::Completed => has,
+        Status::Failed | Status::Cancelled => has.and(Expr::cust(NOT_COMPLETED)).and(Expr::cust(FAILED_OR_CANCELLED)),
+        _ => has.and(Expr::cust(NOT_COMPLETED)),
+    }
 }
 
 pub(super) fn is_open() -> Expr {

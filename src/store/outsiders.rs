@@ -261,10 +261,9 @@ impl Store {
     }
 
     /// At least as many as the open jobs that the member has, and more if some have gone to others since.
-    pub async fn count_open_holdings(&self, member: MemberId) -> Result<usize> {
+    pub async fn count_open_holdings(&self, tenant: &Tenant, member: MemberId) -> Result<usize> {
         let of_job = job::Entity::find().select_only().column(job::Column::Open).limit(1);
-        let of_job =
-            of_job.filter(Expr::col((job::Entity, job::Column::Run)).equals((holding::Entity, holding::Column::Run)));
+        let of_job = of_job.filter(job::Column::Tenant.eq(&**tenant));
         let of_job =
             of_job.filter(Expr::col((job::Entity, job::Column::Id)).equals((holding::Entity, holding::Column::Job)));
         let held = holding::Entity::find().filter(holding::Column::Member.eq(member.0)).select_only();

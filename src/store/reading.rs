@@ -1,5 +1,5 @@
 //! Reading runs outside the commit loop. A large run is kept as it was last read, so that the next reader folds only
-//! the events that have been stored since. Every reading asks the database, so none is ever behind.
+//! the events that have been stored since. Each reader waits for a query that began after it came, so none is behind.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -34,6 +34,8 @@ type Shared = Arc<tokio::sync::Mutex<Option<Reading>>>;
 pub struct Reading {
     run: Arc<Run>,
     began: Instant,
+    /// It has all that was stored by then.
+    asked: Instant,
     bytes: usize,
     /// The key of each of its rows of events.
     rows: Vec<i64>,
@@ -71,10 +73,11 @@ impl Store {
             runs.push((id, self.read_run(id).await));
         }
         for ids in others.chunks(PER_STATEMENT) {
+            let asked = Instant::now();
             let rows = self.event_rows(ids).await?;
             for rows in rows.chunk_by(|a, b| a.run == b.run) {
                 let id = RunId(rows[0].run);
-                let read = self.read_on(None, rows).await.map(|reading| {
+                let read = self.read_on(None, rows, asked).await.map(|reading| {
                     let reading = reading?;
                     let run = reading.run.clone();
                     if reading.is_large() {
@@ -128,8 +131,10 @@ impl Store {
                 shared
             })
         };
+        let arrived = Instant::now();
         let mut kept = shared.lock().await;
-        let caught_up = self.catch_up(id, &mut kept).await;
+        let is_fresh = kept.as_ref().is_some_and(|reading| reading.asked > arrived);
+        let caught_up = if is_fresh { Ok(()) } else { self.catch_up(id, &mut kept).await };
         match kept.as_ref().filter(|reading| reading.is_large()) {
             Some(reading) => self.keep(id, reading.run.nodes.len(), reading.bytes, shared.clone()),
             None => lock(&self.readings).remove(&id),
@@ -144,6 +149,7 @@ impl Store {
     }
 
     async fn catch_up(&self, id: RunId, kept: &mut Option<Reading>) -> Result<()> {
+        let asked = Instant::now();
         kept.take_if(|reading| reading.began.elapsed() > LIFE);
         if let Some(created_at) = kept.as_ref().and_then(|kept| kept.run.ended_at.and(Some(kept.run.created_at))) {
             // It may have been deleted, and its id used again.
@@ -153,17 +159,18 @@ impl Store {
         let seq = kept.as_ref().map_or(0, |reading| reading.run.seq);
         let rows = history::rows_after(id, seq).all(self.reader()).await?;
         if !rows.is_empty() {
-            *kept = self.read_on(kept.take(), &rows).await?;
+            *kept = self.read_on(kept.take(), &rows, asked).await?;
         }
+        kept.iter_mut().for_each(|reading| reading.asked = asked);
         Ok(())
     }
 
-    async fn read_on(&self, so_far: Option<Reading>, rows: &[event::Model]) -> Result<Option<Reading>> {
+    async fn read_on(&self, so_far: Option<Reading>, rows: &[event::Model], asked: Instant) -> Result<Option<Reading>> {
         let (mut run, began, mut bytes, mut keys, mut jobs) = match so_far {
-            Some(Reading { run, began, bytes, rows, jobs }) => {
+            Some(Reading { run, began, bytes, rows, jobs, .. }) => {
                 (Some(Arc::unwrap_or_clone(run)), began, bytes, rows, jobs)
             }
-            None => (None, Instant::now(), 0, Vec::new(), HashMap::new()),
+            None => (None, asked, 0, Vec::new(), HashMap::new()),
         };
         let note = |run: &Run, event: &Event, _: Timestamp| {
             if let Event::Node(node, _) = event
@@ -175,6 +182,6 @@ impl Store {
         self.fold(&mut run, rows, note).await?;
         keys.extend(rows.iter().map(|row| row.seq));
         bytes += rows.iter().map(|row| row.body.len()).sum::<usize>();
-        Ok(run.map(|run| Reading { run: Arc::new(run), began, bytes, rows: keys, jobs }))
+        Ok(run.map(|run| Reading { run: Arc::new(run), began, asked, bytes, rows: keys, jobs }))
     }
 }

@@ -41,6 +41,8 @@ pub enum Names {
 /// Spans of time, newest first, each with the number of its runs that match.
 type Spans = Vec<(Range<i64>, u64)>;
 
+const ALWAYS: Range<i64> = 0..i64::MAX;
+
 impl Names {
     /// Both `runs` and `tallies` have the column.
     fn condition(&self) -> Option<Expr> {
@@ -111,7 +113,10 @@ impl Store {
         }
         let Some((time, later)) = place else { return Ok((Vec::new(), total)) };
         let created_at = Expr::cust(if search.is_scattered() { "created_at + 0" } else { "created_at" });
-        let page = search.runs(tenant).filter(within(&time)).order_by_desc(created_at).order_by_desc(run::Column::Id);
+        // A bound that says nothing would only lure the database to the index of times.
+        let page =
+            search.runs(tenant).apply_if((time != ALWAYS).then(|| within(&time)), |page, time| page.filter(time));
+        let page = page.order_by_desc(created_at).order_by_desc(run::Column::Id);
         Ok((page.offset(offset - later).limit(limit).all(self.reader()).await?, total))
     }
 
@@ -134,7 +139,7 @@ impl Store {
 
     async fn spans(&self, tenant: &Tenant, search: &RunSearch) -> Result<Spans> {
         if search.is_for_open_runs() {
-            return Ok(vec![(0..i64::MAX, self.count(search.runs(tenant)).await?)]);
+            return Ok(vec![(ALWAYS, self.count(search.runs(tenant)).await?)]);
         }
         let horizon = tallies::horizon(self.reader(), tenant).await?;
         let columns = [tally::Column::Since, tally::Column::Until, tally::Column::Status];

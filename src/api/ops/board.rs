@@ -205,7 +205,7 @@ impl Ops {
         let reason = text::line(&request.reason, 300);
         let command = Command::Job(job, JobCommand::OverrideChecks { by: caller.principal.clone(), reason, commit });
         let key = Some(request.idempotency_key.as_str()).filter(|key| !key.is_empty());
-        self.store.command_with(&caller.tenant, run.id, key, command, attachments).await?;
+        self.store.tell(&caller.tenant, run.id, key, command, attachments).await?;
         view::ticket(&self.store, &self.ticket_of(&caller.tenant, &request.ticket_id).await?).await
     }
 

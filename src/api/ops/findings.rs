@@ -94,7 +94,7 @@ impl Ops {
                 let mut attachments = Attachments::default();
                 attachments.findings.push(new);
                 let command = Command::Found { lease: work.lease, findings: vec![found] };
-                self.store.command_with(tenant, work.run, None, command, attachments).await?;
+                self.store.tell(tenant, work.run, None, command, attachments).await?;
             }
             None => self.store.put_finding(tenant, &new).await?,
         }

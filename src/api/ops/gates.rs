@@ -110,9 +110,7 @@ impl Ops {
         drop(run);
         let key = Some(format!("gate {} {}", caller.principal, request.idempotency_key))
             .filter(|_| !request.idempotency_key.is_empty());
-        self.store
-            .command_with(&caller.tenant, id, key.as_deref(), Command::Gate(Box::new(command)), attachments)
-            .await?;
+        self.store.tell(&caller.tenant, id, key.as_deref(), Command::Gate(Box::new(command)), attachments).await?;
 
         Ok(muster::DecideGateResponse {})
     }

@@ -205,7 +205,10 @@ impl Ops {
             waiters,
         };
         let command = Command::Job(job, JobCommand::Send(input.clone()));
-        let run = self.store.command_with(&caller.tenant, run.id, Some(&id.to_string()), command, attachments).await?;
+        let run_id = run.id;
+        // Or the next reader would have to copy it.
+        drop(run);
+        let run = self.store.command_with(&caller.tenant, run_id, Some(&id.to_string()), command, attachments).await?;
 
         let mut sent_at = run.job(job).map_or_else(|| self.store.now(), |(.., job)| job.last_input_at);
         if key.is_some() {

@@ -26,7 +26,7 @@ use crate::{
         typed,
     },
     store::{Attachments, Bank, Catalog, Holding},
-    types::{JobId, MemberId, RunId, limits::DESCRIPTION_BYTES},
+    types::{JobId, MemberId, RunId, Tenant, limits::DESCRIPTION_BYTES},
 };
 
 impl Ops {
@@ -44,7 +44,7 @@ impl Ops {
             return Ok(None);
         }
         let cap = bank.jobs_per_member as usize;
-        if self.has_open_jobs(member, cap).await? {
+        if self.has_open_jobs(&caller.tenant, member, cap).await? {
             return Ok(None);
         }
         let [pinned, shared] =
@@ -56,7 +56,7 @@ impl Ops {
         let Some(brief) = brief else { return Ok(None) };
         let taken = async {
             // Another call of the member's, on any replica, may have taken the same slot.
-            if self.has_open_jobs(member, cap + 1).await? {
+            if self.has_open_jobs(&caller.tenant, member, cap + 1).await? {
                 return Ok(None);
             }
             self.dispatch(&brief, self.as_pulled(&brief, &caller.catalog)).await
@@ -71,8 +71,8 @@ impl Ops {
     }
 
     /// Runs are read only if the quick count leaves it open.
-    async fn has_open_jobs(&self, member: MemberId, count: usize) -> Result<bool> {
-        Ok(self.store.count_open_holdings(member).await? >= count && self.open_jobs_of(member).await? >= count)
+    async fn has_open_jobs(&self, tenant: &Tenant, member: MemberId, count: usize) -> Result<bool> {
+        Ok(self.store.count_open_holdings(tenant, member).await? >= count && self.open_jobs_of(member).await? >= count)
     }
 
     /// A job takes up a slot for as long as it is open, because the member keeps its checkout.
@@ -95,7 +95,7 @@ impl Ops {
         let (run, id) =
             (self.store.read_run(brief.id.run).await?.ok_or_else(gone)?, brief.job.as_ref().ok_or_else(gone)?.id);
         let (definition, (_, planned, state)) =
-            (self.store.definition(&run.origin.plan).await?, run.job(id).ok_or_else(gone)?);
+            (self.store.shared_definition(&run.origin.plan).await?, run.job(id).ok_or_else(gone)?);
         let mut job = view::job(&self.store, &run, id, &definition).await?.ok_or_else(gone)?;
         let spec = job.spec.get_or_insert_default();
         let prompt = Prompt::read(&self.store, brief).await?;
@@ -156,9 +156,8 @@ impl Ops {
         report: MemberReport,
         attachments: Attachments,
     ) -> Result<()> {
-        let told =
-            self.store.command_with(&caller.tenant, run, None, Command::Member(job, member, report), attachments);
-        told.await.map(drop).map_err(|error| of_job(&job.to_string(), error))
+        let told = self.store.tell(&caller.tenant, run, None, Command::Member(job, member, report), attachments);
+        told.await.map_err(|error| of_job(&job.to_string(), error))
     }
 
     pub async fn report_deliverable(

@@ -171,6 +171,18 @@ impl Store {
         self.ask(Request { attachments, ..Request::command(tenant, run, key, command) }).await
     }
 
+    /// The same, for a caller who has no use for the run, and so need not make the loop copy it.
+    pub async fn tell(
+        &self,
+        tenant: &Tenant,
+        run: RunId,
+        key: Option<&str>,
+        command: Command,
+        attachments: Attachments,
+    ) -> Result<()> {
+        self.ask_and_look(Request { attachments, ..Request::command(tenant, run, key, command) }, |_| ()).await
+    }
+
     /// Commits the result of a lease, for a holder that has no link.
     pub async fn answer(
         &self,

@@ -58,7 +58,10 @@ impl Database {
                     let is_newer = DEMOTED.borrow().is_none_or(|demoted| connection.age < demoted.elapsed());
                     Box::pin(async move { Ok(is_newer) })
                 });
-                let pool = connect(options.max_connections(8)).await?;
+                let pool = match connect(options.max_connections(8)).await {
+                    Ok(pool) => pool,
+                    Err(error) => return Err(why_unreachable(url).await.unwrap_or(error)),
+                };
                 Self { reader: pool.clone(), writer: pool }
             }
             Location::Sqlite(file) => {
@@ -157,6 +160,17 @@ pub fn columns_query(backend: DbBackend) -> &'static str {
              WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid"
         }
     }
+}
+
+/// A pool says only that it timed out.
+async fn why_unreachable(url: &str) -> Option<Error> {
+    let options: sqlx::postgres::PgConnectOptions = url.parse().ok()?;
+    let cause = match tokio::time::timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&options)).await {
+        Ok(connected) => connected.err()?.to_string(),
+        Err(_) => "it did not answer".to_owned(),
+    };
+    let place = format!("PostgreSQL at {}:{}", options.get_host(), options.get_port());
+    Some(Error::Unavailable(format!("{place}: {cause}; check that it runs, and check --database-url")))
 }
 
 async fn connect(options: &mut ConnectOptions) -> Result<DatabaseConnection> {

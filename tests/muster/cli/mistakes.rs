@@ -92,3 +92,12 @@ async fn a_run_that_does_not_move_says_what_it_waits_for_and_a_wrong_token_or_ad
         project.muster(&["show", &run]).await.said(&format!("the run waits for `muster watch {run}`"));
     }
 }
+
+#[tokio::test]
+async fn a_database_that_does_not_run_is_named_without_its_password() {
+    let project = Project::new().await;
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let finished = project.muster(&["runs", "--database-url", &format!("postgres://ada:sesame@{closed}/muster")]).await;
+    assert!(!finished.stderr.contains("sesame"));
+    explains(finished.said(&format!("PostgreSQL at {closed}")), "Connection refused", "--database-url");
+}

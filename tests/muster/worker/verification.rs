@@ -49,7 +49,7 @@ async fn a_check_that_times_out_fails_and_one_that_cannot_start_is_an_error() {
     job.assert_failed(&node, r"timed out after 1s.\nso far so good");
     assert_eq!(node["output"]["attempts"][0]["error"], json!(null));
 
-    job.configure("./check.sh", "no-such-program");
+    job.configure("./check.sh", "bin/no-such-program");
     let node = job.run().await;
     job.assert_failed(&node, "no-such-program");
     assert_says(&node["output"]["attempts"][0]["error"], "no-such-program");

@@ -38,6 +38,10 @@ use crate::{
     types::Role,
 };
 
+/// A large file stays in memory from its first reading until its page is made, so only one is worked on at a time.
+static LARGE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+const LARGE_BYTES: usize = 64 * 1024;
+
 const BLANK_MISSION: &str = "name: new-mission\nnodes: {}\n";
 const BLANK_LOOP: &str = "version: 1\nparams:\n  name: new-loop\nnodes: []\n";
 
@@ -90,6 +94,9 @@ pub async fn open(visit: Visit, Query(start): Query<Start>) -> Result<Page> {
 
 pub async fn act(visit: Visit, Json(request): Json<Request>) -> Result<Response> {
     let Request { mut source, mut selected, edit, value, variables } = request;
+    // Aliases can make a short file large.
+    let may_be_large = source.len() > LARGE_BYTES || source.contains('&') && source.contains('*');
+    let _alone = if may_be_large { Some(LARGE.lock().await) } else { None };
     match &edit {
         Edit::Select(node) => selected = *node,
         Edit::Check | Edit::Save | Edit::Run => {}

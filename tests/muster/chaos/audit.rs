@@ -117,7 +117,7 @@ impl Audit {
             let nonce = || output(run, "a")["nonce"].take();
             if run.status != "completed" {
                 self.failed_runs.push(format!("{run:?}"));
-            } else if ["b", "c"].iter().any(|node| output(run, node)["input"]["after"] != nonce()) {
+            } else if run.nodes.iter().skip(1).any(|node| output(run, &node.id)["input"]["after"] != nonce()) {
                 self.results_accepted_twice.push(format!("{id} went on from another result of `a` than it kept"));
             }
             return None;

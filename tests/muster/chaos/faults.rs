@@ -41,13 +41,21 @@ const ROUND: [Fault; 7] = [
 
 pub type Tally = BTreeMap<Fault, usize>;
 
+pub struct Storm {
+    /// The fewest runs and faults after which it may end.
+    pub runs: usize,
+    pub faults: usize,
+    /// The longest pause between two faults of the round.
+    pub pause: Duration,
+}
+
 /// Goes on until every kind has struck, there have been `faults` in all, and `runs` have started. Then it ends the load.
 pub async fn strike(
     cluster: &mut Cluster,
     postgres: &mut Postgres,
     load: &Load,
     mut rng: Rng,
-    (runs, faults): (usize, usize),
+    Storm { runs, faults, pause }: Storm,
 ) -> Tally {
     let (tally, mut clock) = (RefCell::new(Tally::new()), rng.fork());
     let count = |fault: Fault| {
@@ -66,7 +74,7 @@ pub async fn strike(
                 rng.shuffle(&mut round);
             }
             let fault = round.pop().unwrap();
-            sleep(Duration::from_millis(rng.u64(..3_000))).await;
+            sleep(pause.mul_f64(rng.f64())).await;
             in_time("a fault", inflict(fault, cluster, load, rng.fork())).await;
             load.is_over.set(count(fault));
         }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     audit::{self, Audit},
     cluster::Cluster,
-    faults::{self, LEASE},
+    faults::{self, LEASE, Storm},
     load::{self, Kind, Load, Record},
     postgres::Postgres,
 };
@@ -26,15 +26,16 @@ fn setting(name: &str, default: usize) -> usize {
 #[ignore = "run by tests/full"]
 async fn nothing_is_lost_repeated_or_left_behind_through_kills_freezes_and_crashes_of_the_database() {
     let (seed, runs, faults) = (setting("SEED", 0), setting("RUNS", 20), setting("FAULTS", 8));
+    let pause = Duration::from_secs(setting("PAUSE_S", 2) as u64);
     // Every push lists its remote's branches, so they are kept few.
-    let (mut rng, remotes) = (Rng::with_seed(seed as u64), runs.div_ceil(250).max(1));
+    let (mut rng, remotes) = (Rng::with_seed(seed as u64), runs / 1_000 + 1);
     let mut postgres = Postgres::start().await;
     let mut cluster = Cluster::start(&postgres, LEASE, remotes).await;
     let (address, token) = (cluster.address.clone(), cluster.servers[0].token.clone());
     let (load, began) = (Load::new(rng.fork(), setting("JOB_PERCENT", 50), remotes), Instant::now());
     let (records, tally) = tokio::join!(
         load.drive(setting("CLIENTS", 4), &address, &token),
-        faults::strike(&mut cluster, &mut postgres, &load, rng, (runs, faults))
+        faults::strike(&mut cluster, &mut postgres, &load, rng, Storm { runs, faults, pause })
     );
 
     let jobs = records.iter().filter(|record| record.kind != Kind::Graph).count();

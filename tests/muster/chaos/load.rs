@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_mins(4);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Tool `a`, and then `b` and `c` side by side, which repeat its nonce.
+    /// Tool `a`, and in some runs then `b` and `c` side by side, which repeat its nonce.
     Graph,
     /// A job whose verifier wants this many turns, which may be more than it gets.
     Job { turns: usize },
@@ -83,8 +83,13 @@ impl Load {
             let turns = [1, 1, 1, 1, 1, 1, 2, 2, 2, MAX_PASSES + 1][rng.usize(..10)];
             return (Kind::Job { turns }, job(&format!("turns {turns} free"), MAX_PASSES, rng.usize(..self.remotes)));
         }
-        let later = tool_node(json!({"after": "{{nodes.a.nonce}}"}), &["a"]);
-        (Kind::Graph, json!({"name": "graph", "nodes": {"a": tool_node(json!({}), &[]), "b": later, "c": later}}))
+        let mut nodes = json!({"a": tool_node(json!({}), &[])});
+        if rng.usize(..5) == 0 {
+            for name in ["b", "c"] {
+                nodes[name] = tool_node(json!({"after": "{{nodes.a.nonce}}"}), &["a"]);
+            }
+        }
+        (Kind::Graph, json!({"name": "graph", "nodes": nodes}))
     }
 }
 

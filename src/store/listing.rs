@@ -12,7 +12,7 @@ use sea_orm::{
     ColumnTrait, EntityTrait, QueryFilter, QuerySelect, Select,
     sea_query::{Expr, ExprTrait},
 };
-use tokio::time::sleep;
+use tokio::{sync::MutexGuard, time::sleep};
 use uuid::Uuid;
 
 use super::{Result, Store, entity::run, lock};
@@ -60,26 +60,42 @@ impl Store {
         tenant: &Tenant,
     ) -> Result<(Vec<RunId>, impl Stream<Item = Result<RunId>> + use<>)> {
         let now = self.now();
-        let recent = run::Column::CreatedAt.gte((now - LONG_LOOK).0);
-        let mut rows = self.run_times(listed(tenant).filter(is_open())).await?;
-        rows.extend(self.run_times(listed(tenant).filter(recent)).await?);
-        rows.sort_by_key(|&(id, created_at, _)| (created_at, id));
-        rows.dedup_by_key(|(id, ..)| *id);
-        let open = rows.iter().filter(|(.., ended_at)| ended_at.is_none()).map(|(id, ..)| RunId(*id)).collect();
-        let known = rows.into_iter().map(|(id, created_at, _)| (id, created_at)).collect();
-        let shared = {
+        let shared: Arc<SharedLooks> = {
             let mut looks = lock(&self.looks);
             looks.retain(|_, shared| shared.strong_count() > 0);
             let shared = looks.get(tenant).and_then(Weak::upgrade).unwrap_or_default();
             looks.insert(tenant.clone(), Arc::downgrade(&shared));
             shared
         };
+        let mut rows = self.run_times(listed(tenant).filter(is_open())).await?;
+        rows.extend_from_slice(&self.look_back(tenant, &shared[1], now - LONG_LOOK, now).await?.rows);
+        rows.sort_by_key(|&(id, created_at, _)| (created_at, id));
+        rows.dedup_by_key(|(id, ..)| *id);
+        let open = rows.iter().filter(|(.., ended_at)| ended_at.is_none()).map(|(id, ..)| RunId(*id)).collect();
+        let known = rows.into_iter().map(|(id, created_at, _)| (id, created_at)).collect();
         let lookout =
             Lookout { store: self.clone(), tenant: tenant.clone(), known, looks: 0, looked: [now; 2], shared };
         let later = stream::try_unfold(lookout, async |mut lookout| {
             lookout.look().await.map(|new| Some((stream::iter(new.into_iter().map(Ok)), lookout)))
         });
         Ok((open, later.try_flatten()))
+    }
+
+    /// A look that goes back to `from` or further, and began after `after`: someone else's, or else a new one.
+    async fn look_back<'a>(
+        &self,
+        tenant: &Tenant,
+        shared: &'a tokio::sync::Mutex<Look>,
+        from: Timestamp,
+        after: Timestamp,
+    ) -> Result<MutexGuard<'a, Look>> {
+        let mut look = shared.lock().await;
+        if look.at <= after || look.from > from {
+            let at = self.now().max(after);
+            let rows = self.run_times(listed(tenant).filter(run::Column::CreatedAt.gte(from.0))).await?;
+            *look = Look { at, from, rows };
+        }
+        Ok(look)
     }
 
     /// Each run's id, and when it was created and ended. Oldest first.
@@ -121,12 +137,7 @@ impl Lookout {
         let is_long = self.looks.is_multiple_of(LONG_LOOK_EVERY);
         let looked = &mut self.looked[usize::from(is_long)];
         let from = *looked - if is_long { LONG_LOOK } else { SHORT_LOOK };
-        let mut look = self.shared[usize::from(is_long)].lock().await;
-        if look.at <= *looked || look.from > from {
-            let at = self.store.now().max(*looked);
-            let rows = self.store.run_times(listed(&self.tenant).filter(run::Column::CreatedAt.gte(from.0))).await?;
-            *look = Look { at, from, rows };
-        }
+        let look = self.store.look_back(&self.tenant, &self.shared[usize::from(is_long)], from, *looked).await?;
         *looked = look.at;
         if is_long {
             self.known.retain(|_, created_at| *created_at >= from.0);

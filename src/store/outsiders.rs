@@ -272,10 +272,10 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn holdings(&self, member: MemberId) -> Result<Vec<Holding>> {
-        let rows = holding::Entity::find().filter(holding::Column::Member.eq(member.0));
+    pub async fn holdings(&self, members: &[MemberId]) -> Result<Vec<(MemberId, Holding)>> {
+        let rows = holding::Entity::find().filter(holding::Column::Member.is_in(members.iter().map(|member| member.0)));
         let rows = rows.order_by_asc(holding::Column::Job).all(self.reader()).await?;
-        Ok(rows.into_iter().map(holding::Model::read).collect())
+        Ok(rows.into_iter().map(|row| (MemberId(row.member), row.read())).collect())
     }
 
     /// Leaves the holding alone if the member has had another lease on the job since it was read.

@@ -203,12 +203,20 @@ impl Ops {
 
     /// With some that it no longer has.
     pub(super) async fn pulled_by(&self, member: MemberId) -> Result<Vec<(Holding, Pulled)>> {
-        let holdings = self.store.holdings(member).await?;
-        let runs = self.store.read_runs(holdings.iter().map(|holding| holding.run).collect()).await?;
+        Ok(self.pulled_by_each(&[member]).await?.remove(&member).unwrap_or_default())
+    }
+
+    async fn pulled_by_each(&self, members: &[MemberId]) -> Result<BTreeMap<MemberId, Vec<(Holding, Pulled)>>> {
+        let holdings = self.store.holdings(members).await?;
+        let runs = self.store.read_runs(holdings.iter().map(|(_, holding)| holding.run).collect()).await?;
         let runs = runs.into_iter().map(|(id, run)| Ok((id, run?)));
         let runs = runs.collect::<Result<BTreeMap<_, _>>>()?;
         let pulled = |holding: Holding| Some((holding, Pulled::of(runs.get(&holding.run)?.clone(), holding.job)?));
-        Ok(holdings.into_iter().filter_map(pulled).collect())
+        let mut each = BTreeMap::<_, Vec<_>>::new();
+        for (member, holding) in holdings {
+            each.entry(member).or_default().extend(pulled(holding));
+        }
+        Ok(each)
     }
 
     async fn find_job(&self, tenant: &Tenant, job: JobId) -> Result<Option<Pulled>> {
@@ -235,9 +243,10 @@ impl Ops {
         let rest = self.store.external_members(bank.id).await?.into_iter().filter(|member| Some(member.id) > after);
         let (page, next_page_token) =
             super::page(rest, super::page_size(request.page_size), |each| each.id.to_string());
-        let mut members = Vec::new();
+        let ids: Vec<_> = page.iter().map(|member| member.id).collect();
+        let (mut pulled_by, mut members) = (self.pulled_by_each(&ids).await?, Vec::new());
         for member in page {
-            let pulled = self.pulled_by(member.id).await?.into_iter().map(|(_, job)| job);
+            let pulled = pulled_by.remove(&member.id).unwrap_or_default().into_iter().map(|(_, job)| job);
             let jobs: Vec<_> = pulled.filter(|job| job.is_held_by(member.id)).map(|job| job.id.to_string()).collect();
             let state = match MemberState::try_from(member.profile.state).unwrap_or_default() {
                 MemberState::Launching => MemberState::Launching,

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// After a pull that gave nothing.
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub async fn serve(admin: Client) -> Result<()> {
     let mut tasks = JoinSet::new();

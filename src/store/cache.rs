@@ -46,7 +46,13 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     pub fn trim(&mut self) {
+        self.trim_up_to(|_| false)
+    }
+
+    /// The same, stopping at the first entry that must stay.
+    pub fn trim_up_to(&mut self, stays: impl Fn(&K) -> bool) {
         while self.weight > MAX_WEIGHT
+            && self.entries.iter().next().is_some_and(|(key, _)| !stays(key))
             && let Some((_, (weight, _))) = self.entries.remove_lru()
         {
             self.weight -= weight;

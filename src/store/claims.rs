@@ -3,11 +3,14 @@
 
 use std::time::Duration;
 
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select,
+    sea_query::{Expr, Query},
+};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
-    Result, Store,
+    Error, Result, Store,
     commit::{Asker, Backlog, LaneKey, Update},
     entity::work,
     poll::waiting,
@@ -16,6 +19,10 @@ use crate::engine::{Brief, Holder};
 
 /// How many pieces of work one read offers, in case others take the first.
 const CANDIDATES: u64 = 16;
+
+fn queued_in((tenant, queue): &LaneKey) -> Select<work::Entity> {
+    work::Entity::find().filter(work::Column::Tenant.eq(&**tenant)).filter(work::Column::Queue.eq(queue.to_string()))
+}
 
 impl Store {
     /// Leases the oldest work in `lane`, waiting up to `wait` for some. It fails unless it is answered `within` that
@@ -35,16 +42,16 @@ impl Store {
         self.claim_stored(lane, holder, within).await
     }
 
-    /// The same without waiting, for a queue that is likely to be empty.
-    pub async fn claim_stored(
-        &self,
-        lane: &LaneKey,
-        holder: Holder,
-        within: Option<Duration>,
-    ) -> Result<Option<Brief>> {
-        let queued = work::Entity::find().filter(work::Column::Tenant.eq(&*lane.0));
-        let queued = queued.filter(work::Column::Queue.eq(lane.1.to_string()));
-        let rows = queued.order_by_asc(work::Column::Since).limit(CANDIDATES).all(self.reader()).await?;
+    /// For each of `lanes`, whether any work waits there.
+    pub async fn have_work(&self, lanes: [&LaneKey; 2]) -> Result<[bool; 2]> {
+        let mut both = Query::select();
+        both.exprs(lanes.map(|lane| Expr::exists(queued_in(lane).select_only().expr(Expr::cust("1")).into_query())));
+        let row = self.reader().query_one(&both).await?.ok_or_else(Error::silent)?;
+        Ok([row.try_get_by_index(0)?, row.try_get_by_index(1)?])
+    }
+
+    async fn claim_stored(&self, lane: &LaneKey, holder: Holder, within: Option<Duration>) -> Result<Option<Brief>> {
+        let rows = queued_in(lane).order_by_asc(work::Column::Since).limit(CANDIDATES).all(self.reader()).await?;
         if rows.is_empty() {
             return Ok(None);
         }

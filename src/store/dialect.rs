@@ -2,7 +2,10 @@
 
 use std::{
     path::PathBuf,
-    sync::LazyLock,
+    sync::{
+        LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
@@ -19,7 +22,7 @@ use sea_orm::{
 };
 use tokio::sync::watch;
 
-use super::{Error, Result, rows::Rows};
+use super::{Error, Result, lock, rows::Rows};
 use crate::types::Timestamp;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +30,9 @@ const HINT_CHANNEL: &str = "muster";
 
 /// Rows or ids in one statement, well inside both databases' limits on parameters.
 pub const PER_STATEMENT: usize = 500;
+
+/// About a third of what fills SQLite's log.
+const ROWS_PER_CHECKPOINT: usize = 4_000;
 
 /// When a write was last refused as read-only.
 static DEMOTED: LazyLock<watch::Sender<Option<Instant>>> = LazyLock::new(Default::default);
@@ -184,29 +190,45 @@ async fn connect(options: &mut ConnectOptions) -> Result<DatabaseConnection> {
 /// The commit loop's way to the database.
 #[derive(Debug, Default)]
 pub struct BatchWriter {
-    /// Outside the pool, which would spend a round trip on every return. After any error it is made anew.
-    connection: Option<PgConnection>,
+    /// Outside the pool, which would spend a round trip on every return. They are made anew after an outage.
+    connections: Mutex<Vec<PgConnection>>,
+    /// The rows written to SQLite since its log was last copied.
+    logged: AtomicUsize,
 }
 
 impl BatchWriter {
     /// Stores all of `rows`, or none.
-    pub async fn write(&mut self, database: &Database, rows: Rows) -> Result<()> {
+    pub async fn write(&self, database: &Database, rows: Rows) -> Result<()> {
         let Some(pool) = database.postgres() else {
-            let mut transaction = database.writer.get_sqlite_connection_pool().begin().await?;
-            let (mut script, count) = for_sqlite(&rows);
-            // Only small batches come again in the same shape.
-            script.build().persistent(count <= 8).execute(&mut *transaction).await?;
-            return Ok(transaction.commit().await?);
+            return self.write_to_sqlite(database, &rows).await;
         };
-        let mut connection = match self.connection.take() {
+        let idle = lock(&self.connections).pop();
+        let mut connection = match idle {
             Some(connection) => connection,
             None => connect_for_batches(pool).await?,
         };
         let written = for_postgres(&rows).build().execute(&mut connection).await.map(drop).map_err(Error::from);
-        if !matches!(written, Err(Error::Unavailable(_))) {
-            self.connection = Some(connection);
+        match written {
+            Err(Error::Unavailable(_)) => lock(&self.connections).clear(),
+            _ => lock(&self.connections).push(connection),
         }
         written
+    }
+
+    async fn write_to_sqlite(&self, database: &Database, rows: &Rows) -> Result<()> {
+        let (mut script, count) = for_sqlite(rows);
+        // Only small batches come again in the same shape.
+        let script = script.build().persistent(count <= 8);
+        let mut transaction = database.writer.get_sqlite_connection_pool().begin().await?;
+        script.execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        if self.logged.fetch_add(count, Ordering::Relaxed) > ROWS_PER_CHECKPOINT {
+            self.logged.store(0, Ordering::Relaxed);
+            // Whatever this leaves, a commit has to copy once the log is full.
+            let reader = database.reader.clone();
+            tokio::spawn(async move { reader.execute_unprepared("PRAGMA wal_checkpoint(PASSIVE)").await.ok() });
+        }
+        Ok(())
     }
 }
 

@@ -13,6 +13,8 @@ const ENTRIES: usize = 8_192;
 #[derive(Debug, Default)]
 pub struct Memos {
     pub runs_of_jobs: Memo<(Tenant, JobId), RunId>,
+    /// Small ones, by their digests.
+    pub definitions: Memo<String, Vec<u8>>,
     pub lessees: Memo<WorkId, Lessee>,
     /// When a component's or member's heartbeat was last stored.
     pub heard: Memo<(Tenant, Principal, WorkerId), Instant>,

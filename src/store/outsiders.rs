@@ -161,6 +161,12 @@ impl Store {
         Ok(alive)
     }
 
+    pub fn remember_job(&self, brief: &Brief) {
+        if let Some(job) = &brief.job {
+            self.memos.runs_of_jobs.put((brief.origin.tenant.clone(), job.id), brief.id.run);
+        }
+    }
+
     pub fn remember_lessee(&self, brief: &Brief, subject: &Principal) {
         let (worker, subject) = (brief.holder.worker, Some(subject.clone()));
         self.memos.lessees.put(brief.id, Lessee { worker, subject, verifies: brief.job.is_some() });

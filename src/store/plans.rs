@@ -11,6 +11,8 @@ use crate::{
     proto::gibson::mission::v1::MissionDefinition,
 };
 
+const SMALL_BYTES: usize = 4_096;
+
 pub type Plans = Mutex<Cache<String, Arc<Plan>>>;
 pub type Definitions = Mutex<Cache<String, Arc<MissionDefinition>>>;
 
@@ -29,8 +31,14 @@ impl Store {
     }
 
     pub async fn definition(&self, digest: &str) -> Result<MissionDefinition> {
+        if let Some(encoded) = self.memos.definitions.get(&digest.to_owned()) {
+            return MissionDefinition::decode(encoded.as_slice()).map_err(Error::unreadable);
+        }
         let row = entity::plan::Entity::find_by_id(digest).one(self.reader()).await?;
         let row = row.ok_or_else(|| Error::Unreadable(format!("mission definition {digest} is missing")))?;
+        if row.definition.len() <= SMALL_BYTES {
+            self.memos.definitions.put(row.digest, row.definition.clone());
+        }
         MissionDefinition::decode(row.definition.as_slice()).map_err(Error::unreadable)
     }
 

@@ -10,7 +10,7 @@ use crate::{
     api::error::Result,
     auth::{Grant, permit_dispatch},
     engine::{Brief, Outcome, Release},
-    store::{self, Attachments},
+    store::{self, Attachments, Turns},
 };
 
 impl Ops {
@@ -25,11 +25,11 @@ impl Ops {
         leasing: impl Future<Output = Result<Option<(Brief, T)>>> + Send + 'static,
     ) -> Result<Option<T>> {
         let (ops, (caller, answer)) = (self.clone(), oneshot::channel());
-        self.tasks.spawn(async move {
+        self.tasks.spawn(Turns::passed_to(async move {
             if let Err(Ok(Some((brief, _)))) = caller.send(leasing.await) {
                 ops.give_back(&brief).await.ok();
             }
-        });
+        }));
         let leased = answer.await.map_err(|_| Status::unavailable("the server is stopping"))??;
         Ok(leased.map(|(_, message)| message))
     }

@@ -24,6 +24,7 @@ use crate::{
         },
         muster::{SignInNews, sign_in_order::Kind, sign_in_relay::Message},
     },
+    store::Turns,
     types::{MemberId, WorkId},
 };
 
@@ -57,7 +58,7 @@ impl Ops {
         }
         let interruption = self.interruption(caller);
         let orders = Channel::open(self, &caller.tenant, holder(member).worker);
-        self.tasks.spawn(async move {
+        self.tasks.spawn(Turns::passed_to(async move {
             let failure = tokio::select! {
                 Err(status) = relay.run() => Some(status),
                 Err(status) = relay.keep() => Some(status),
@@ -69,7 +70,7 @@ impl Ops {
             if let Some(status) = failure {
                 relay.outbox.try_send(Err(status)).ok();
             }
-        });
+        }));
         Ok(self.interruptible(caller, ReceiverStream::new(inputs)))
     }
 }

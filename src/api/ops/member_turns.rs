@@ -39,21 +39,27 @@ impl Ops {
     }
 
     async fn pull(&self, caller: &Caller, member: MemberId, bank: &Bank) -> Result<Option<(Brief, Job)>> {
+        let lanes = [Queue::Member(member), Queue::Bank(bank.id)].map(|queue| (caller.tenant.clone(), queue));
+        // Most pulls find nothing, and this is all that they cost.
+        let have_work = self.store.have_work(lanes.each_ref()).await?;
+        if have_work == [false; 2] {
+            return Ok(None);
+        }
         let said = self.store.profile(holder(member).worker).await?.and_then(|profile| profile.state.try_into().ok());
-        if matches!(said, Some(MemberState::Draining | MemberState::NeedsSignIn)) {
-            return Ok(None);
-        }
         let cap = bank.jobs_per_member as usize;
-        if self.has_open_jobs(&caller.tenant, member, cap).await? {
+        if matches!(said, Some(MemberState::Draining | MemberState::NeedsSignIn))
+            || self.has_open_jobs(&caller.tenant, member, cap).await?
+        {
             return Ok(None);
         }
-        let [pinned, shared] =
-            [Queue::Member(member), Queue::Bank(bank.id)].map(|queue| (caller.tenant.clone(), queue));
-        let mut brief = self.store.claim_stored(&pinned, holder(member), None).await?;
-        if brief.is_none() {
-            brief = self.store.claim(&shared, holder(member), None, Duration::ZERO).await?;
+        let mut brief = None;
+        for (lane, has_work) in lanes.iter().zip(have_work) {
+            if has_work && brief.is_none() {
+                brief = self.store.claim(lane, holder(member), None, Duration::ZERO).await?;
+            }
         }
         let Some(brief) = brief else { return Ok(None) };
+        self.store.remember_job(&brief);
         let taken = async {
             // Another call of the member's, on any replica, may have taken the same slot.
             if self.has_open_jobs(&caller.tenant, member, cap + 1).await? {

@@ -2,11 +2,14 @@
 
 use std::{
     collections::HashMap,
+    pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures_util::TryFutureExt;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Rows;
 use crate::{
@@ -20,13 +23,18 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(30);
 
 pub trait Backend {
+    /// Fewer requests than this are not worth a statement of their own while another is being written.
+    const SECOND_BATCH: usize = 8;
+
+    type Written: Future<Output = Result<()>> + Unpin;
+
     fn now(&self) -> Timestamp;
 
     /// Those of `ids` that exist.
     fn read(&mut self, ids: &[RunId]) -> impl Future<Output = Result<HashMap<RunId, Result<Run>>>>;
 
     /// Stores all of `rows`, or none. After [`Error::Unavailable`] it is not known which.
-    fn write(&mut self, rows: Rows) -> impl Future<Output = Result<()>>;
+    fn write(&mut self, rows: Rows) -> Self::Written;
 
     /// Waits out an outage.
     fn back_off(&mut self, wait: Duration) -> impl Future<Output = ()>;
@@ -36,12 +44,12 @@ pub trait Backend {
 
 pub(in crate::store) struct Stored {
     store: Arc<Store>,
-    writer: BatchWriter,
+    writer: Arc<BatchWriter>,
 }
 
 impl Stored {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, writer: BatchWriter::default() }
+        Self { store, writer: Arc::default() }
     }
 }
 
@@ -49,7 +57,20 @@ async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(SILENCE, call).await.unwrap_or_else(|_| Err(Error::silent()))
 }
 
+async fn write(store: Arc<Store>, writer: Arc<BatchWriter>, mut rows: Rows) -> Result<()> {
+    in_time(store.add_firings_to(&mut rows, store.now())).await?;
+    let (fires, began) = (!rows.firings.is_empty(), Instant::now());
+    let written = in_time(writer.write(&store.database, rows)).await;
+    store.metrics.get().inspect(|metrics| metrics.wrote(began, &written));
+    if fires && written.is_ok() {
+        store.bells.stored.notify_one();
+    }
+    written
+}
+
 impl Backend for Stored {
+    type Written = Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>;
+
     fn now(&self) -> Timestamp {
         self.store.now()
     }
@@ -58,17 +79,10 @@ impl Backend for Stored {
         in_time(self.store.load_runs(ids)).await
     }
 
-    async fn write(&mut self, mut rows: Rows) -> Result<()> {
-        in_time(self.store.add_firings_to(&mut rows, self.store.now())).await?;
-        let fires = !rows.firings.is_empty();
-        let began = Instant::now();
-        let written = in_time(self.writer.write(&self.store.database, rows)).await;
-        self.store.metrics.get().inspect(|metrics| metrics.wrote(began, &written));
-        written?;
-        if fires {
-            self.store.bells.stored.notify_one();
-        }
-        Ok(())
+    /// In a task of its own, so that it goes on while the loop decides.
+    fn write(&mut self, rows: Rows) -> Self::Written {
+        let task = AbortOnDropHandle::new(tokio::spawn(write(self.store.clone(), self.writer.clone(), rows)));
+        Box::pin(task.unwrap_or_else(|_| Err(Error::stopping())))
     }
 
     async fn back_off(&mut self, wait: Duration) {

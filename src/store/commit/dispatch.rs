@@ -231,11 +231,16 @@ impl Dispatcher {
         lane
     }
 
-    /// Tells the askers that do not wait that there is nothing for them.
-    pub fn dismiss(&mut self) {
-        for key in self.hurried.drain(..) {
-            self.lanes.entry(key).and_modify(|lane| lane.askers.retain(|asker| asker.waits));
-        }
+    /// Tells the askers that do not wait that there is nothing for them. Work that is only held up is waited for, except
+    /// in an outage.
+    pub fn dismiss(&mut self, in_outage: bool) {
+        self.hurried.retain(|key| match self.lanes.get_mut(key) {
+            Some(lane) if in_outage || lane.waiting.is_empty() => {
+                lane.askers.retain(|asker| asker.waits);
+                false
+            }
+            lane => lane.is_some_and(|lane| lane.askers.iter().any(|asker| !asker.waits)),
+        });
         if self.tidied_at.elapsed() > ASKED_LATELY {
             self.drop_unserved_lanes();
         }
@@ -317,10 +322,11 @@ impl Dispatcher {
         }
     }
 
-    /// Takes a slot for the oldest work that one is free for.
-    pub fn claim(&mut self) -> Option<Claim> {
+    /// Takes a slot for the oldest work that one is free for. Nothing overtakes work whose run is held up.
+    pub fn claim(&mut self, is_held_up: impl Fn(RunId) -> bool) -> Option<Claim> {
         let ready = self.lanes.iter_mut().filter_map(|(key, lane)| {
-            let ((since, ..), &last_member) = lane.waiting.first_key_value()?;
+            let ((since, ..), &last_member) =
+                lane.waiting.first_key_value().filter(|((_, run, _), _)| !is_held_up(*run))?;
             let (since, position) = (*since, lane.free_holder(last_member, &self.busy_slots));
             while lane.askers.pop_front_if(|asker| asker.reply.is_closed()).is_some() {}
             (position.is_some() || !lane.askers.is_empty()).then_some((since, position, key, lane))
@@ -352,13 +358,18 @@ impl Dispatcher {
     /// For a claim that got no lease: its holder may take other work.
     pub fn undo(&mut self, claim: &mut Claim) {
         match claim.asker.take() {
-            Some(asker) => self.open(&claim.lane).askers.push_front(asker),
+            Some(asker) => {
+                self.hurried.extend((!asker.waits).then(|| claim.lane.clone()));
+                self.open(&claim.lane).askers.push_front(asker)
+            }
             None => self.free(claim.holder),
         }
     }
 
     /// For a claim whose commit failed, with its lease if it had got that far.
     pub fn put_back(&mut self, mut claim: Claim, work: Option<WorkId>) {
+        // It may have been told to hurry while it was away.
+        claim.asker.iter_mut().for_each(|asker| asker.waits = false);
         match work.filter(|_| claim.asker.is_none()) {
             Some(work) => self.forget(work, claim.holder.worker),
             None => self.undo(&mut claim),

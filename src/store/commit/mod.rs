@@ -3,56 +3,77 @@
 //! It takes the commands that are waiting, decides them against cached runs, leases whatever work has a free slot, and
 //! commits all of that together. Only then does it reply or dispatch. It never waits to fill a batch.
 //!
+//! Under load it decides a second batch while the first is being written. The two share no run, so either may fail alone.
+//!
 //! The cache may be behind another replica. A change decided from an old state fails at the fence, and a refusal is
 //! believed only once the run has been read again.
 
 mod backend;
+mod conclusion;
 mod dispatch;
 mod request;
 mod round;
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    future::poll_fn,
     sync::Arc,
+    task::{Context, Poll},
     time::Duration,
 };
-
-use tokio::{sync::mpsc, time::Instant};
 
 pub use backend::Backend;
 pub(super) use backend::Stored;
 pub use dispatch::{Asker, Backlog, Capacity, LaneKey, Notice, Notices, Seat, Update, Waiting};
+use futures_util::FutureExt;
 pub use request::{Action, Message, Request};
 use round::Round;
+use tokio::{sync::mpsc, time::Instant};
 
-use super::{Error, Result, Retention, cache::Cache, wake::Hint};
+use super::{Result, Retention, cache::Cache};
 pub use super::{rows::Rows, wake::Wake};
 use crate::{
-    engine::{Command, Outcome, Release, Run, Status},
+    engine::{Command, Release, Run},
     types::{RunId, WorkId, WorkerId, limits::MIB},
 };
 
 const BATCH_REQUESTS: usize = 512;
 const BATCH_BYTES: usize = 16 * MIB;
-/// A run that waits for a person leaves the cache, unless it has more events than this to read again.
-const QUICKLY_READ: u64 = 1_000;
-/// How long a request is tried again through an outage, before its sender is told.
-const PATIENCE: Duration = Duration::from_secs(5);
+
 /// Another replica may end a cached run, and retention then delete it along with its fence.
 const CACHE_LIFE: Duration = Duration::from_secs(Retention::SHORTEST.as_secs() / 2);
 
-pub struct CommitLoop<B> {
+pub struct CommitLoop<B: Backend> {
     backend: B,
     wake: Arc<Wake>,
     runs: Cache<RunId, Arc<Run>>,
+    emptied_at: Instant,
     dispatcher: dispatch::Dispatcher,
     requests: VecDeque<Request>,
+    /// At most two. In the cache, their runs are ahead of the database.
+    writing: Vec<Write<B>>,
+    /// There may be work to lease or take back, even if no request waits.
+    stirred: bool,
     /// Leases that may be stored, and that nobody has heard of. Every batch begins by taking them back.
     unheard: BTreeSet<(WorkId, WorkerId)>,
     /// While the database rejects a batch: how many requests may go into the next.
     bisecting: Option<usize>,
     /// Batches in a row that found the database unavailable.
     outages: u32,
+}
+
+struct Write<B: Backend> {
+    round: Round,
+    batch: Vec<Request>,
+    answers: Vec<Result<()>>,
+    written: B::Written,
+}
+
+enum News {
+    /// With its position among the writes.
+    Written(usize, Result<()>),
+    Message(Option<Message>),
+    BatchIsDue,
 }
 
 impl<B: Backend> CommitLoop<B> {
@@ -62,164 +83,123 @@ impl<B: Backend> CommitLoop<B> {
             backend,
             wake,
             runs: Cache::default(),
+            emptied_at: Instant::now(),
             requests: VecDeque::new(),
+            writing: Vec::new(),
+            stirred: false,
             unheard: BTreeSet::new(),
             bisecting: None,
             outages: 0,
         };
-        let (mut settled, mut emptied) = (true, Instant::now());
         loop {
-            if settled && this.requests.is_empty() {
-                let Some(message) = inbox.recv().await else { return };
-                this.receive(message);
+            match poll_fn(|context| this.poll_news(context, &mut inbox)).await {
+                News::Written(position, written) => this.end_write(position, written).await,
+                News::Message(Some(message)) => this.receive(message).await,
+                News::Message(None) => return,
+                News::BatchIsDue => {}
             }
             while this.requests.len() < BATCH_REQUESTS
                 && let Ok(message) = inbox.try_recv()
             {
-                this.receive(message);
+                this.receive(message).await;
             }
-            if emptied.elapsed() > CACHE_LIFE {
-                (this.runs, emptied) = (Cache::default(), Instant::now());
+            if this.batch_is_due() {
+                this.begin_batch().await;
             }
-            settled = this.commit_batch().await;
-            this.runs.trim();
         }
     }
 
-    fn receive(&mut self, message: Message) {
+    fn poll_news(&mut self, context: &mut Context<'_>, inbox: &mut mpsc::Receiver<Message>) -> Poll<News> {
+        for (position, write) in self.writing.iter_mut().enumerate() {
+            if let Poll::Ready(written) = write.written.poll_unpin(context) {
+                return Poll::Ready(News::Written(position, written));
+            }
+        }
+        if self.batch_is_due() {
+            Poll::Ready(News::BatchIsDue)
+        } else if self.requests.len() < BATCH_REQUESTS {
+            inbox.poll_recv(context).map(News::Message)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    async fn receive(&mut self, message: Message) {
         match message {
             Message::Request(request) => self.requests.push_back(*request),
-            Message::Dispatch(update) => self.dispatcher.update(update),
+            Message::Dispatch(update) => {
+                // A new link reads its worker's leases, so none may be on their way to the database.
+                while matches!(update, Update::Attach { .. })
+                    && let Some(write) = self.writing.first_mut()
+                {
+                    let written = (&mut write.written).await;
+                    self.end_write(0, written).await;
+                }
+                self.dispatcher.update(update);
+                self.stirred = true;
+            }
+        }
+    }
+
+    fn batch_is_due(&self) -> bool {
+        match &self.writing[..] {
+            [] => self.stirred || !self.requests.is_empty(),
+            [first] if self.bisecting.is_none() && self.outages == 0 && self.emptied_at.elapsed() < CACHE_LIFE => {
+                self.requests.iter().filter(|request| !first.round.has(request.run)).nth(B::SECOND_BATCH - 1).is_some()
+            }
+            _ => false,
         }
     }
 
     fn take_batch(&mut self) -> Vec<Request> {
-        let mut bytes = 0;
-        let candidates = self.requests.iter().take(self.bisecting.unwrap_or(BATCH_REQUESTS));
-        let fitting = candidates.take_while(|request| {
-            let fits = bytes < BATCH_BYTES;
-            bytes += request.attachments.bytes();
-            fits
-        });
-        let count = fitting.count();
-        self.requests.drain(..count).collect()
+        let (mut batch, mut bytes, most) = (Vec::new(), 0, self.bisecting.unwrap_or(BATCH_REQUESTS));
+        for request in std::mem::take(&mut self.requests) {
+            let is_held_up = self.writing.iter().any(|write| write.round.has(request.run));
+            if is_held_up || batch.len() >= most || bytes >= BATCH_BYTES {
+                self.requests.push_back(request);
+            } else {
+                bytes += request.attachments.bytes();
+                batch.push(request);
+            }
+        }
+        batch
     }
 
-    /// Returns whether nothing is left over to try again.
-    async fn commit_batch(&mut self) -> bool {
+    async fn begin_batch(&mut self) {
+        if self.writing.is_empty() && self.emptied_at.elapsed() >= CACHE_LIFE {
+            (self.runs, self.emptied_at) = (Cache::default(), Instant::now());
+        }
+        self.stirred = false;
         let batch = self.take_batch();
-        let mut round = Round::new(self.backend.now());
-        match self.decide_and_write(&mut round, &batch).await {
-            Ok(answers) => {
-                self.outages = 0;
-                self.unheard.clear();
-                self.act(round, batch, answers);
-                self.bisecting.take().is_none() && self.unheard.is_empty()
+        let mut round = Round::new(self.backend.now(), self.bisecting.is_some(), std::mem::take(&mut self.unheard));
+        match self.decide_batch(&mut round, &batch).await {
+            Ok(answers) if round.changed().next().is_some() => {
+                let rows = self.rows(&round);
+                let written = self.backend.write(rows);
+                self.writing.push(Write { round, batch, answers, written });
             }
-            Err(error) => {
-                self.recover(round, batch, error).await;
-                false
-            }
+            answers => self.conclude(round, batch, answers).await,
         }
     }
 
-    async fn decide_and_write(&mut self, round: &mut Round, batch: &[Request]) -> Result<Vec<Result<()>>> {
+    async fn decide_batch(&mut self, round: &mut Round, batch: &[Request]) -> Result<Vec<Result<()>>> {
         let give_back = |&(work, worker): &(WorkId, WorkerId)| {
             Request::internal(work.run, Command::Release { lease: work.lease, worker, cause: Release::Returned })
         };
-        self.decide(round, &self.unheard.iter().map(give_back).collect::<Vec<_>>()).await?;
+        let given_back: Vec<_> = round.unheard.iter().map(give_back).collect();
+        self.decide(round, &given_back).await?;
         let answers = self.decide(round, batch).await?;
         self.list_queued_work(round);
-        if self.bisecting.is_none() {
+        if !round.is_bisected {
             self.lease_waiting_work(round).await?;
-        }
-        let rows = self.rows(round);
-        if !rows.events.is_empty() {
-            self.backend.write(rows).await?;
+            self.dispatcher.dismiss(false);
         }
         Ok(answers)
     }
 
-    /// Everything that had to wait for the commit.
-    fn act(&mut self, mut round: Round, batch: Vec<Request>, answers: Vec<Result<()>>) {
-        // Acknowledgements go first: a worker keeps a turn's checkout only once it knows that the turn counted.
-        for (request, answer) in batch.into_iter().zip(answers) {
-            let run = answer.and_then(|()| self.runs.peek(&request.run).ok_or_else(Error::stopping));
-            request.answer(run);
-        }
-        for (id, uncommitted) in round.changed() {
-            let Some(run) = self.runs.peek(&id) else { continue };
-            self.dispatcher.call_off(run, &uncommitted.changes);
-            self.wake.run_changed(run, uncommitted.first_seq());
-            self.backend.committed(run, &uncommitted.changes);
-        }
-        for lease in std::mem::take(&mut round.leases) {
-            let (run, worker) = (self.runs.peek(&lease.work.run), lease.claim.holder.worker);
-            if let Some(brief) = run.and_then(|run| run.brief(lease.node, round.now))
-                && !self.dispatcher.assign(lease.claim, brief)
-            {
-                self.unheard.insert((lease.work, worker));
-            }
-        }
-        if round.changed().next().is_some() {
-            self.wake.hint_others(Hint::Progress);
-        }
-        for id in round.seen() {
-            let rests = |run: &Arc<Run>| run.shown_status() == Status::Waiting && run.seq < QUICKLY_READ;
-            if self.runs.peek(&id).is_some_and(|run| run.status.has_ended() || rests(run)) {
-                self.runs.remove(&id);
-            }
-        }
-        self.dispatcher.dismiss();
-        self.dispatcher.ask_for_more();
+    async fn end_write(&mut self, position: usize, written: Result<()>) {
+        let Write { round, batch, answers, .. } = self.writing.remove(position);
+        self.stirred = true;
+        self.conclude(round, batch, written.map(|()| answers)).await;
     }
-
-    /// Forgets what the failed batch decided, and puts back the requests that deserve another try.
-    async fn recover(&mut self, round: Round, mut batch: Vec<Request>, error: Error) {
-        round.changed().for_each(|(id, _)| self.runs.remove(&id));
-        round.claims.into_iter().for_each(|claim| self.dispatcher.put_back(claim, None));
-        batch.iter_mut().for_each(|request| request.first_tried = request.first_tried.or(Some(round.now)));
-
-        for lease in round.leases {
-            let (work, worker) = (lease.work, lease.claim.holder.worker);
-            self.dispatcher.put_back(lease.claim, Some(work));
-            self.unheard.extend(matches!(error, Error::Unavailable(_)).then_some((work, worker)));
-        }
-        match &error {
-            Error::Conflict => tracing::debug!("another replica came first; deciding again"),
-            Error::Rejected(_) if self.bisecting.is_none() && !batch.is_empty() || batch.len() > 1 => {
-                self.bisecting = Some(batch.len().div_ceil(2));
-            }
-            Error::Rejected(_) if !batch.is_empty() => {
-                tracing::error!(%error, run = %batch[0].run, "a command cannot be stored");
-                self.bisecting = None;
-                batch = batch.pop().and_then(|request| fail_instead(request, &error)).into_iter().collect();
-            }
-            _ => {
-                tracing::warn!(%error, "cannot commit");
-                let given_up = Some(self.backend.now() - PATIENCE);
-                for request in batch.extract_if(.., |request| request.is_expiry() || request.first_tried < given_up) {
-                    request.answer(Err(error.clone()));
-                }
-                self.dispatcher.dismiss();
-                // A connection that merely went stale costs no wait.
-                self.backend.back_off(Duration::from_millis(10) * (2u32.pow(self.outages.min(6)) - 1)).await;
-                self.outages += 1;
-            }
-        }
-        batch.into_iter().rev().for_each(|request| self.requests.push_front(request));
-    }
-}
-
-/// A worker would resend an unstorable result for ever, so it becomes a failure. Any other sender is told.
-fn fail_instead(mut request: Request, error: &Error) -> Option<Request> {
-    if let Action::Decide(Command::Finish { outcome, .. }) = &mut request.action
-        && !matches!(outcome, Outcome::Failed { .. })
-    {
-        *outcome = Outcome::Failed { message: format!("its result cannot be stored: {error}"), retryable: false };
-        request.attachments = Default::default();
-        return Some(request);
-    }
-    request.answer(Err(error.clone()));
-    None
 }

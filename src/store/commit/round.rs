@@ -1,7 +1,7 @@
 //! Deciding one batch. Nothing here is visible to anyone until the batch is committed.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -13,7 +13,7 @@ use crate::{
         Error, Result,
         rows::{Rows, Uncommitted},
     },
-    types::{RunId, Timestamp, WorkId},
+    types::{RunId, Timestamp, WorkId, WorkerId},
 };
 
 /// How often in one round slots may come back unused, before the lists that they were claimed from are read anew.
@@ -21,6 +21,10 @@ const STALE_CLAIMS: u32 = 8;
 
 pub struct Round {
     pub now: Timestamp,
+    /// It has a part of a batch that was rejected, and leases nothing.
+    pub is_bisected: bool,
+    /// The leases that it takes back first.
+    pub unheard: BTreeSet<(WorkId, WorkerId)>,
     runs: BTreeMap<RunId, Uncommitted>,
     /// Runs that were read in this round, each with the reason why it is not in the cache, if it is not.
     read: HashMap<RunId, Option<Error>>,
@@ -36,8 +40,14 @@ pub struct Lease {
 }
 
 impl Round {
-    pub fn new(now: Timestamp) -> Self {
-        Self { now, runs: BTreeMap::new(), read: HashMap::new(), claims: Vec::new(), leases: Vec::new() }
+    pub fn new(now: Timestamp, is_bisected: bool, unheard: BTreeSet<(WorkId, WorkerId)>) -> Self {
+        let (runs, read, claims, leases) = Default::default();
+        Self { now, is_bisected, unheard, runs, read, claims, leases }
+    }
+
+    /// Whether it has decided or answered from this run.
+    pub fn has(&self, id: RunId) -> bool {
+        self.runs.contains_key(&id)
     }
 
     /// In the order of their ids.
@@ -156,7 +166,8 @@ impl<B: Backend> CommitLoop<B> {
     /// Fills the free slots with the oldest waiting work, whether it is from this round or not.
     pub(super) async fn lease_waiting_work(&mut self, round: &mut Round) -> Result<()> {
         for tries in 1.. {
-            round.claims = std::iter::from_fn(|| self.dispatcher.claim()).collect();
+            let is_held_up = |run| self.writing.iter().any(|write| write.round.has(run));
+            round.claims = std::iter::from_fn(|| self.dispatcher.claim(is_held_up)).collect();
             let requests: Vec<_> = round.claims.iter().map(Claim::request).collect();
             let answers = self.decide(round, &requests).await?;
             let mut slots_came_back = false;

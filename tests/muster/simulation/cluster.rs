@@ -35,7 +35,11 @@ struct Replica {
 impl Replica {
     fn start(world: &Shared, number: usize, restarts: u32) -> Self {
         let (inbox, messages) = mpsc::channel(1 << 16);
-        let connection = Connection { world: world.clone(), skew: Duration::from_millis(30 * number as u64) };
+        let connection = Connection {
+            world: world.clone(),
+            skew: Duration::from_millis(30 * number as u64),
+            writes: Default::default(),
+        };
         Self { inbox, commit_loop: Box::pin(CommitLoop::run(connection, Default::default(), messages)), restarts }
     }
 }

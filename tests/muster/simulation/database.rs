@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use futures_util::pending;
+use futures_util::{FutureExt, future::LocalBoxFuture, pending};
 use musterd::{
     engine::{Changes, CommandId, Event, Run},
     plan::Plan,
@@ -111,6 +112,8 @@ pub struct Connection {
     pub world: Shared,
     /// How far its clock is ahead.
     pub skew: Duration,
+    /// Each write on its way has a copy.
+    pub writes: Rc<()>,
 }
 
 fn lost<T>() -> Result<T> {
@@ -118,6 +121,10 @@ fn lost<T>() -> Result<T> {
 }
 
 impl Backend for Connection {
+    const SECOND_BATCH: usize = 1;
+
+    type Written = LocalBoxFuture<'static, Result<()>>;
+
     fn now(&self) -> Timestamp {
         self.world.borrow().now + self.skew
     }
@@ -133,25 +140,37 @@ impl Backend for Connection {
         found
     }
 
-    async fn write(&mut self, rows: Rows) -> Result<()> {
-        pending!();
-        let written = {
-            let world = &mut *self.world.borrow_mut();
-            if world.fault("a commit was lost", 15) {
-                lost()
-            } else if world.fault("the database rejected a commit", 3) {
-                Err(Error::Rejected("a value is too large".to_owned()))
-            } else if world.fault("a commit's answer was lost", 25) {
-                world.commit(rows).and(lost())
-            } else if world.fault("a commit was stored after its sender gave up", 15) {
-                world.database.late.push(rows);
-                lost()
-            } else {
-                world.commit(rows)
+    fn write(&mut self, rows: Rows) -> Self::Written {
+        let shared = self.world.clone();
+        if Rc::strong_count(&self.writes) > 1 {
+            shared.borrow_mut().witness.saw("two batches were written at once");
+        }
+        let writing = self.writes.clone();
+        let write = async move {
+            let _writing = writing;
+            pending!();
+            while shared.borrow_mut().fault("a commit was slow", 300) {
+                pending!();
             }
+            let written = {
+                let world = &mut *shared.borrow_mut();
+                if world.fault("a commit was lost", 15) {
+                    lost()
+                } else if world.fault("the database rejected a commit", 3) {
+                    Err(Error::Rejected("a value is too large".to_owned()))
+                } else if world.fault("a commit's answer was lost", 25) {
+                    world.commit(rows).and(lost())
+                } else if world.fault("a commit was stored after its sender gave up", 15) {
+                    world.database.late.push(rows);
+                    lost()
+                } else {
+                    world.commit(rows)
+                }
+            };
+            pending!();
+            written
         };
-        pending!();
-        written
+        write.boxed_local()
     }
 
     async fn back_off(&mut self, _: Duration) {

@@ -25,6 +25,7 @@ pub const MUST_OCCUR: &[&str] = &[
     "a commit's answer was lost",
     "a commit was stored after its sender gave up",
     "two replicas collided",
+    "two batches were written at once",
     "a message was delayed",
     "a live worker lost its lease",
     "a link broke, and what it carried was lost",

@@ -278,6 +278,11 @@ impl Job {
         self.checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.lease == 0)
     }
 
+    /// The conversation to go on with. A first turn that was not kept leaves only an id behind.
+    pub fn conversation(&self) -> Option<&String> {
+        self.session.as_ref().filter(|_| self.turns > 0 || self.adopted || !self.is_fresh())
+    }
+
     /// Since it opened, or was last reopened.
     pub fn passes_used(&self) -> usize {
         self.passes.len() - self.reopened_at_pass.unwrap_or(0)

@@ -184,7 +184,7 @@ impl Transition<'_> {
 
             (JobCommand::Session(session), None) if job.session.as_ref() == Some(session) => {}
             (JobCommand::Session(session), None) => {
-                if let Some(lost) = job.session.clone().filter(|_| !job.external) {
+                if let Some(lost) = job.conversation().filter(|_| !job.external).cloned() {
                     self.emit_for(index, NodeEvent::Note(Note::SessionLost(lost)));
                 }
                 self.emit_for(index, NodeEvent::Note(Note::Session(session.clone())));

@@ -106,7 +106,7 @@ fn turn(brief: &Brief, spec: &JobSpec, job: &Job, agent: &str, message: String, 
         state: job.checkpoint.as_ref().and_then(|checkpoint| checkpoint.state).map(view::part),
         credential_names: spec.credential_names.clone(),
         resumes: resumes.unwrap_or_default(),
-        session: job.session.clone().unwrap_or_default(),
+        session: job.conversation().cloned().unwrap_or_default(),
         mode: spec.mode.to_string(),
         ticket: is_subticket(brief),
     })

@@ -39,7 +39,9 @@ pub fn violations(code: Code, all: &[Violation]) -> Status {
         fits
     });
     let shown: Vec<_> = shown.collect();
-    let mut lines: Vec<_> = shown.iter().map(|each| format!("{}: {}", each.field, each.description)).collect();
+    // People read the message, beside their file. Programs read the details, which keep the protos' names.
+    let mut lines: Vec<_> =
+        shown.iter().map(|each| format!("{}: {}", crate::plan::friendly_path(&each.field), each.description)).collect();
     lines.extend((shown.len() < all.len()).then(|| format!("and {} more", all.len() - shown.len())));
     Status::with_error_details(code, lines.join("; "), ErrorDetails::with_bad_request(shown))
 }

@@ -17,7 +17,7 @@ mod template;
 pub use compile::verifier;
 pub use evaluate::{Evaluation, EvaluationError, Input, evaluate, holds};
 pub use excerpt::Excerpt;
-pub use file::{editable, mission_schema, steps as path_steps};
+pub use file::{editable, friendly_path, mission_schema, steps as path_steps};
 pub use model::*;
 pub use template::{FillError, JsonTemplate, Scope, Template};
 

@@ -11,11 +11,11 @@ mod yaml;
 
 use std::collections::HashSet;
 
-pub use self::schema::mission_schema;
 use self::{
     decode::Decoder,
     tree::{Content, Tree},
 };
+pub use self::{schema::mission_schema, spelling::friendly_path};
 use super::{
     Problem,
     flaw::{self, Flaw, Report, quoted},

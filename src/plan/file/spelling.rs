@@ -40,6 +40,14 @@ pub fn friendly(field: &str) -> &str {
     ALIASES.iter().find(|(_, _, name)| *name == field).map_or(field, |(_, alias, _)| alias)
 }
 
+/// The path of a field, with the part within a job node as files usually write it.
+pub fn friendly_path(path: &str) -> String {
+    let Some((node, within)) = path.rsplit_once(".job_config.") else { return path.to_owned() };
+    let within = within.replace("spec.acceptance", "acceptance").replace("spec.inputs[", "spec.inputs.world_nodes[");
+    let steps: Vec<_> = within.split('.').map(friendly).collect();
+    format!("{node}.job_config.{}", steps.join("."))
+}
+
 pub fn is_key(message: &MessageDescriptor, key: &str) -> bool {
     field_name(message, key).is_some()
         || MOVED

@@ -41,6 +41,7 @@ async fn a_mistake_in_a_mission_or_its_config_is_explained_before_an_agent_works
     let check = r#"["sh", "tests/check.sh"]"#;
     let cases = [
         ("bank: fixers", "bank: fixer", "did you mean `fixers`?", "[banks] in muster.toml"),
+        ("bank: fixers", "bank: absent", ".job_config.bank: ", "[banks] in muster.toml"),
         ("tool_name: scanner", "tool_name: scaner", "did you mean `scanner`?", "--config"),
         ("agent = \"fixer\"", "agent = \"fixr\"", "agent `fixr`", "did you mean `fixer`?"),
         (check, r#"["no-such-shell"]"#, "`no-such-shell`, which is not on PATH", "install it"),

@@ -113,6 +113,7 @@ async fn a_run_that_could_not_succeed_is_refused_with_each_reason_and_stores_not
         ("/job_config/job/credential_names", json!(["absent"])),
     ]);
     let status = start(mission).await.unwrap_err();
+    assert!(status.message().contains("nodes.fix.job_config.job.credential_names[0]: "), "{status}");
     let mut fields: Vec<_> =
         status.get_details_bad_request().unwrap().field_violations.into_iter().map(|each| each.field).collect();
     fields.sort();

@@ -13,6 +13,8 @@ pub const DEFINITION_VALUES: usize = 1_000_000;
 pub const VALUES: usize = 2_000_000;
 /// Fewer, since several deliveries are looked at together.
 pub const WEBHOOK_VALUES: usize = 250_000;
+/// All the expressions of one definition, which take seconds for each MiB to parse.
+pub const DEFINITION_CEL_BYTES: usize = MIB;
 pub const NODES: usize = 20_000;
 pub const NESTING: usize = 32;
 /// A node's output, a report, a reply, or a message to an agent.

@@ -1,10 +1,13 @@
 //! Checks the syntax of CEL expressions, and the variables and nodes that they name. What those hold is known only when they run.
 
 use super::Compiler;
-use crate::plan::{
-    Node, NodeIndex,
-    expression::{Expression, Reads, on_large_stack},
-    flaw::{Flaw, quoted},
+use crate::{
+    plan::{
+        Node, NodeIndex,
+        expression::{Expression, Reads, on_large_stack},
+        flaw::{Flaw, quoted},
+    },
+    types::limits::{DEFINITION_CEL_BYTES, MIB},
 };
 
 const MAX_BYTES: usize = 4096;
@@ -53,6 +56,16 @@ impl Compiler<'_> {
     /// Tells each of `nodes`, which are in the plan's order, what its expressions read.
     pub(super) fn check_expressions(&mut self, nodes: &mut [Option<Node>]) {
         let expressions = std::mem::take(&mut self.expressions);
+        let mut bytes = 0;
+        // One that is too long by itself is not parsed, and has a flaw of its own.
+        let past_limit = expressions.iter().filter(|each| each.source.len() <= MAX_BYTES).find(|each| {
+            bytes += each.source.len();
+            bytes > DEFINITION_CEL_BYTES
+        });
+        if let Some(Written { field, .. }) = past_limit {
+            let message = format!("the expressions together are over the limit of {} MiB", DEFINITION_CEL_BYTES / MIB);
+            return self.flaw(field, message, "move the logic into a tool");
+        }
         let checked = self.parse_all(&expressions);
         for (Written { field, user, .. }, reads) in expressions.iter().zip(checked) {
             let (Some(reads), Some(user)) = (reads, *user) else { continue };

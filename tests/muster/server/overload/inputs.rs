@@ -42,7 +42,9 @@ async fn assert_nothing_is_stored(tenant: &Tenant) {
 async fn a_file_past_a_limit_is_refused_by_name_by_validate_run_and_apply() {
     let tenant = capped().await;
     let agent = "{id: a, type: agent, params: {prompt: x, model: m, for_each: [1], max_items: 10001}}";
+    let long_conditions = conditions(vec![format!("{}true", "true && ".repeat(500)); 300]);
     for (file, limit) in [
+        (long_conditions.to_string(), "the expressions together are over the limit of 1 MiB"),
         (format!("name: m\ndescription: {}", "x".repeat(limits::DEFINITION_BYTES)), "8 MiB"),
         (alias_bomb(&"x".repeat(100), 12), "with its aliases, the definition is over the limit of 8 MiB"),
         (alias_bomb("[[], []]", 5), "limit of 1000000 values"),

@@ -41,6 +41,8 @@ pub struct Plan {
     pub unsupported: Vec<String>,
     /// `None` for a mission.
     pub looped: Option<Arc<Loop>>,
+    /// How many JSON values it was built from. They take far more memory than their text.
+    pub values: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const SMALL_BYTES: usize = 4_096;
+/// About what a plan keeps for each of its values.
+const VALUE_BYTES: usize = 128;
 
 pub type Plans = Mutex<Cache<String, Arc<Plan>>>;
 pub type Definitions = Mutex<Cache<String, Arc<MissionDefinition>>>;
@@ -71,6 +73,6 @@ impl Store {
     fn keep_plan(&self, digest: &str, bytes: usize, plan: Arc<Plan>) {
         let mut plans = lock(&self.plans);
         plans.trim();
-        plans.insert(digest.to_owned(), plan.nodes.len(), bytes, plan);
+        plans.insert(digest.to_owned(), plan.nodes.len(), bytes + plan.values * VALUE_BYTES, plan);
     }
 }

@@ -33,7 +33,8 @@ const ID_BYTES: usize = 200;
 
 pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     let refuse = |message: String, hint: &str| Report::from_iter([Flaw::new("loop_json", message, hint)]);
-    let counted = Tally::of_definition().add_json(definition.loop_json.as_bytes());
+    let mut values = Tally::of_definition();
+    let counted = values.add_json(definition.loop_json.as_bytes());
     counted.map_err(|error| refuse(flaw::too_many(&error), flaw::SHRINK))?;
     let json: Value = serde_json::from_str(&definition.loop_json).map_err(|error| match error.to_string() {
         error if error.starts_with("recursion limit") => refuse(flaw::too_deep(), flaw::FLATTEN),
@@ -72,6 +73,7 @@ pub fn plan(definition: &MissionDefinition) -> Result<Plan, Report<Flaw>> {
     compiler.flaws = reader.flaws(compiler.flaws.into_items());
 
     let mut plan = compiler.finish(definition, nodes)?;
+    plan.values = values.counted();
     if let Some(description) = goal.and_then(|goal| goal.description.as_ref()) {
         plan.description.clone_from(description);
     }

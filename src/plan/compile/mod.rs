@@ -125,7 +125,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn finish(self, definition: &MissionDefinition, nodes: Vec<Option<Node>>) -> Result<Plan, Report<Flaw>> {
-        let Self { mut flaws, constraints, variables, unsupported, .. } = self;
+        let Self { mut flaws, constraints, variables, unsupported, values, .. } = self;
         let reported: HashSet<String> = flaws.items().iter().map(|flaw| flaw.field.clone()).collect();
         let breaches = rules::check(definition).into_iter().filter(|breach| !reported.contains(&breach.field));
         flaws.extend(breaches.map(|breach| Flaw::new(breach.field, breach.message, SEE_DOCS)));
@@ -143,6 +143,7 @@ impl<'a> Compiler<'a> {
             workspace: Vec::new(),
             unsupported,
             looped: None,
+            values: values.counted(),
         })
     }
 

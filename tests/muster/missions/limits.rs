@@ -57,3 +57,15 @@ fn a_flood_of_problems_is_cut_with_a_mark() {
     let problems = plan::load(&mission([tool("a", &gone.join(", "), "")])).unwrap_err();
     assert_eq!((problems.len(), problems[1000].message.as_str()), (1001, "stopped after 1000 problems"));
 }
+
+#[test]
+fn a_plan_knows_how_many_values_it_holds_so_that_a_cache_can_weigh_it() {
+    let values = |lists: usize| {
+        let params = format!("{{operation: map, items: [{}0], expression: item}}", "[0], ".repeat(lists));
+        plan::load(&format!("version: 1\nparams: {{name: m}}\nnodes: [{{id: a, type: transform, params: {params}}}]"))
+            .unwrap()
+            .plan
+            .values
+    };
+    assert_eq!(values(100) - values(0), 500);
+}

@@ -128,3 +128,27 @@ async fn the_variables_decide_what_is_traced_and_no_collector_can_fail_a_run() {
     let refused = project.muster(&["serve", "--listen", "127.0.0.1:0"]).await;
     refused.exits(2).said("OTEL_EXPORTER_OTLP_ENDPOINT must start with http");
 }
+
+mod full {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "run by tests/full"]
+    async fn a_run_that_one_replica_starts_and_another_carries_out_is_one_trace() {
+        let (mut project, _) = scan_fix_verify().await;
+        let collector = export(&mut project, "grpc");
+        project.write("none.toml", "");
+        project.open_gate("second-turn");
+        let args = ["--config", "none.toml", "--lease", "1h"];
+        let first = project.serve(&args).await;
+        let id = project.muster(&["run", "mission.yaml", "--detach"]).await.ok();
+        let second = project.serve(&args).await;
+        let worker = project.worker(&second, &[]).await;
+        first.event(&id, |event| event.r#type == "run.ended").await;
+        worker.signal(Signal::TERM);
+        worker.finish().await.exits(0);
+        stop(first).await;
+        stop(second).await;
+        assert_one_trace_of_two_passes(&collector.spans(), "muster");
+    }
+}

@@ -224,7 +224,7 @@ fn script(action: &str, checkout: &Checkout, branch: &str, message: &str) -> Vec
     // As an alias, since the sandbox shows the installation of the program that it starts, wherever that is.
     let git = ["git", "--git-dir=/dev/null", "-c", concat!("alias.script=!", include_str!("commit.sh")), "script"];
     let arguments = [action, &folder, branch, base.as_str(), Repo::config(base), message, checkout.floor.as_str()];
-    git.into_iter().chain(arguments).map(str::to_owned).collect()
+    git.into_iter().chain(arguments).map(str::to_owned).chain([(CHECKPOINT_BYTES / MIB as u64).to_string()]).collect()
 }
 
 /// Looks without following a link. No process of the agent is left to swap one in.

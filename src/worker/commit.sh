@@ -2,9 +2,9 @@
 #
 # `save` commits what is uncommitted, puts the result on the branch $3, and prints a bundle of all that follows the
 # base $4: nothing, if nothing does. `undo` takes that commit back and leaves the files. It fails if git cannot work.
-# The result descends from $7, which others may have built on.
+# The result descends from $7, which others may have built on. A new file of more than $8 MiB is refused.
 set -eu
-action=$1 folder=$2 branch=refs/heads/$3 base=$4 config=$5 message=$6 floor=$7
+action=$1 folder=$2 branch=refs/heads/$3 base=$4 config=$5 message=$6 floor=$7 most=$8
 tab=$(printf '\t')
 fail() {
     echo "$1" >&2
@@ -12,9 +12,10 @@ fail() {
 }
 
 # Git fails on a file that it cannot read, skips such a folder, and waits for ever on a pipe among its own files.
-find "$folder" -type d ! -perm -500 -exec chmod u+rwx {} \; \
+large=$(find "$folder" -type d ! -perm -500 -exec chmod u+rwx {} \; \
     -o -type f ! -perm -400 -exec chmod u+r {} + \
-    -o -type p -path '*/.git*' -exec rm -f {} + 2>/dev/null || :
+    -o -type p -path '*/.git*' -exec rm -f {} + \
+    -o -type f -size "+$((most * 2048))" -print 2>/dev/null) || :
 
 cd "$folder" 2>/dev/null && [ -d .git ] || fail "its .git folder is gone"
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_NO_REPLACE_OBJECTS=1
@@ -100,6 +101,15 @@ if [ -n "$(git ls-files --unmerged)" ]; then
     [ -z "$unresolved" ] || fail "these files still have conflict markers:
 $unresolved"
 fi
+
+# Git would take many seconds to store a file that can only be refused. One of a size that the base has may have moved.
+printf '%s\n' "$large" | while IFS= read -r path; do
+    path=${path#"$folder"/}
+    if [ -f "$path" ] && [ -n "$(git --literal-pathspecs ls-files --others --modified --exclude-standard -- "$path")" ]; then
+        git ls-tree -r -l "$base" | grep -q " $(($(wc -c <"$path")))$tab" ||
+            fail "$path is past the limit of a checkpoint, $most MiB"
+    fi
+done
 
 # An agent puts a file back by staging it. There is no such tree during a conflict.
 staged=$(git write-tree 2>/dev/null) || staged=$left

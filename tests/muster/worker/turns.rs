@@ -102,6 +102,20 @@ async fn a_damaged_repository_fails_its_pass_and_the_agent_starts_again() {
 }
 
 #[tokio::test]
+async fn a_file_past_the_limit_is_refused_before_git_stores_it_unless_it_is_ignored() {
+    let job = Job::new(
+        r#"case $MUSTER_TURN in
+             1) echo ignored > .gitignore; truncate -s 513M ignored 'a dump' ;;
+             2) rm 'a dump'; echo 42 > answer ;;
+           esac"#,
+    )
+    .await;
+    let node = job.run().await;
+    job.assert_delivered(&node, 2);
+    assert_says(&node["output"]["attempts"][0], "a dump is past the limit of a checkpoint, 512 MiB");
+}
+
+#[tokio::test]
 async fn a_link_in_place_of_the_state_is_not_followed_out_of_the_sandbox() {
     let job = Job::new("").await;
     job.project.write("private/diary", "dear diary");

@@ -26,6 +26,8 @@ use super::{Error, Result, lock, rows::Rows};
 use crate::types::Timestamp;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A firewall may have dropped a connection that was idle for longer, without telling either end.
+const LONGEST_IDLE: Duration = Duration::from_mins(1);
 const HINT_CHANNEL: &str = "muster";
 
 /// Rows or ids in one statement, well inside both databases' limits on parameters.
@@ -190,8 +192,8 @@ async fn connect(options: &mut ConnectOptions) -> Result<DatabaseConnection> {
 /// The commit loop's way to the database.
 #[derive(Debug, Default)]
 pub struct BatchWriter {
-    /// Outside the pool, which would spend a round trip on every return. They are made anew after an outage.
-    connections: Mutex<Vec<PgConnection>>,
+    /// Outside the pool, which would spend a round trip on every return. Each with its last use. They are made anew after an outage.
+    connections: Mutex<Vec<(PgConnection, Instant)>>,
     /// The rows written to SQLite since its log was last copied.
     logged: AtomicUsize,
 }
@@ -202,15 +204,15 @@ impl BatchWriter {
         let Some(pool) = database.postgres() else {
             return self.write_to_sqlite(database, &rows).await;
         };
-        let idle = lock(&self.connections).pop();
+        let idle = lock(&self.connections).pop().filter(|(_, used)| used.elapsed() < LONGEST_IDLE);
         let mut connection = match idle {
-            Some(connection) => connection,
+            Some((connection, _)) => connection,
             None => connect_for_batches(pool).await?,
         };
         let written = for_postgres(&rows).build().execute(&mut connection).await.map(drop).map_err(Error::from);
         match written {
             Err(Error::Unavailable(_)) => lock(&self.connections).clear(),
-            _ => lock(&self.connections).push(connection),
+            _ => lock(&self.connections).push((connection, Instant::now())),
         }
         written
     }

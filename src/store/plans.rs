@@ -9,6 +9,7 @@ use super::{Error, Result, Store, cache::Cache, dialect, entity, lock};
 use crate::{
     plan::{self, Plan},
     proto::gibson::mission::v1::MissionDefinition,
+    types::bulk,
 };
 
 const SMALL_BYTES: usize = 4_096;
@@ -63,8 +64,7 @@ impl Store {
         }
         let definition = self.definition(digest).await?;
         let bytes = definition.encoded_len();
-        let compiled =
-            tokio::task::spawn_blocking(move || plan::compile(&definition)).await.map_err(Error::unreadable)?;
+        let compiled = bulk::spawn(move || plan::compile(&definition)).await.map_err(Error::unreadable)?;
         let plan = Arc::new(compiled.map_err(|problems| Error::Unreadable(format!("mission {digest}: {problems:?}")))?);
         self.keep_plan(digest, bytes, plan.clone());
         Ok(plan)

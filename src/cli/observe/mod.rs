@@ -47,7 +47,9 @@ pub fn logs_are_json() -> bool {
 
 /// `service` is given by the commands that run until they are stopped.
 pub fn start(service: Option<&Logging>, runtime: &Runtime) -> Result<()> {
-    let filter = variable("MUSTER_LOG").unwrap_or(if service.is_some() { "warn" } else { "off" }.into());
+    // In an outage, the pool would warn of each connection.
+    let filter =
+        variable("MUSTER_LOG").unwrap_or(if service.is_some() { "warn,sqlx_core=error" } else { "off" }.into());
     // These log an agent's messages whole, and so any credential that it has fetched.
     let mut filter = format!("{filter},rmcp=off,agent_client_protocol=off");
     let is_json = service.is_some_and(|logging| logging.log_format == LogFormat::Json);

@@ -128,7 +128,8 @@ async fn copy(database: &DatabaseConnection, is_postgres: bool, runs: u32) -> Re
     }
     let job = "jobs WHERE NOT open ORDER BY id DESC";
     // Each is a table, how rare its rows are, the real row, the columns that are copied, and those that are not.
-    let tables: [(&str, u32, &str, &str, &[(&str, &str)]); 8] = [
+    type Table<'a> = (&'a str, u32, &'a str, &'a str, &'a [(&'a str, &'a str)]);
+    let tables: [Table<'_>; 8] = [
         (
             "runs",
             1,

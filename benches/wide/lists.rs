@@ -100,7 +100,12 @@ pub async fn measure(setting: &Setting, runs: u32) -> Result<()> {
     list!(access, list_grants, |page| page.grants.len(); "": {} => 0);
     list!(secrets, list_secrets, |page| page.secrets.len(); "": {} => 0);
     list!(settings, list_settings, |page| page.settings.is_empty(); "": {} => false);
-    figures.take("Subscribe", ROUNDS, async || Ok(drop(call!(client.daemon(), subscribe, {})))).await?;
+    figures
+        .take("Subscribe", ROUNDS, async || {
+            drop(call!(client.daemon(), subscribe, {}));
+            Ok(())
+        })
+        .await?;
 
     let run = "<tr id=\"run-";
     for (name, path, mark, marks) in [

@@ -41,7 +41,12 @@ async fn park(stage: &Stage) -> Result<String> {
 
 /// Its `server_cpu_ms` is what open streams cost while nothing happens.
 async fn idle(figures: &mut Figures<'_>) -> Result<()> {
-    figures.once("an idle second", async || Ok(tokio::time::sleep(IDLE).await)).await
+    figures
+        .once("an idle second", async || {
+            tokio::time::sleep(IDLE).await;
+            Ok(())
+        })
+        .await
 }
 
 async fn to_the_end(events: &mut Streaming<RunEvent>) -> Result<()> {

@@ -120,7 +120,6 @@ impl<'a> Payload<'a> {
             run_number: self.run_number.try_into().unwrap_or(i32::MAX),
             agent_run_id: brief.id.to_string(),
             job_id: brief.job.as_ref().map(|job| job.id.to_string()).unwrap_or_default(),
-            ..Default::default()
         }
     }
 

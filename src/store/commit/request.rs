@@ -49,9 +49,11 @@ pub enum Action {
     Decide(Command),
 }
 
+type Look = Box<dyn FnOnce(Result<&Arc<Run>>) + Send + Sync>;
+
 enum Reply {
     /// Looks at the run within the loop.
-    Look(Box<dyn FnOnce(Result<&Arc<Run>>) + Send + Sync>),
+    Look(Look),
     Worker(Notices, WorkId),
     Nobody,
 }

@@ -82,7 +82,9 @@ async fn postgres_that_answers_53100_is_said_to_be_full_loses_nothing_and_heals(
         sea_orm::Database::connect(tenant.project.env["MUSTER_DATABASE_URL"].to_str().unwrap()).await.unwrap();
     let fill = "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'; \
                 CREATE TRIGGER no_room BEFORE INSERT ON events EXECUTE FUNCTION no_room()";
-    let sql = async |statement: &str| drop(database.execute_unprepared(statement).await.unwrap());
+    let sql = async |statement: &str| {
+        database.execute_unprepared(statement).await.unwrap();
+    };
     refuses_and_heals(&tenant, sql(fill), sql("DROP TRIGGER no_room ON events")).await;
 }
 

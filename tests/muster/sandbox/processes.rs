@@ -152,10 +152,16 @@ pub async fn no_descendant_survives_any_ending(mut rig: Rig) {
     }
     assert_eq!(daemon.next_line().await, "");
 
-    rig.policy.limits.wall = Duration::from_secs(1);
-    let mut daemon = Daemon::expect(&rig.policy.root);
-    assert_eq!(tokio::join!(rig.sh(&stays), daemon.next_line()).0.ending, Ending::TimedOut);
-    assert!(daemon.is_gone());
+    // On a busy machine, the time may be up before the daemon has started.
+    for seconds in [1, 5, 30] {
+        rig.policy.limits.wall = Duration::from_secs(seconds);
+        let daemon = Daemon::expect(&rig.policy.root);
+        assert_eq!(rig.sh(&stays).await.ending, Ending::TimedOut);
+        if rustix::io::read(daemon.0.get_ref(), &mut [0; 4096]).is_ok_and(|read| read > 0) {
+            return assert!(daemon.is_gone());
+        }
+    }
+    panic!("the daemon never started");
 }
 
 pub async fn no_descendant_survives_a_killed_worker(mut rig: Rig) {
